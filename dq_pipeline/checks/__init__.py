@@ -1,0 +1,1 @@
+"""The catalog of checks, and how they are planned and evaluated."""

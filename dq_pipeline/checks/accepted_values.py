@@ -1,0 +1,59 @@
+"""The rule that a value is on a list."""
+
+from pydantic import Field
+
+from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.scope import Scope
+from dq_pipeline.clean.reader import Reader
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.settings import ColumnRules
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.settings import Text
+from dq_pipeline.warehouse.sql import Sql, is_in, literal, sql
+from dq_pipeline.warehouse.text_sql import cast_plain, folded
+
+
+class AcceptedValues(RowRule, name="accepted_values"):
+    """The value is one of a list."""
+
+    values: list[Text] | None = Field(None, min_length=1)
+    """Default: the column's `values`."""
+
+    counted = "values not on the list"
+
+    def breaks(self, scope: Scope) -> Sql:
+        if self.values:
+            return sql("NOT $listed", listed=_is_one_of(scope, self.values))
+        reference = scope.context.references[self.subject or ""]
+        listed = _is_one_of(scope, list(reference.values))
+        return sql("NOT $listed", listed=_within(scope, reference, listed))
+
+
+def _is_one_of(scope: Scope, values: list[str]) -> Sql:
+    kind = scope.type()
+    if kind in ("text", "other"):
+        return is_in(scope.text(), values)
+    reader = Reader(ColumnRules.model_construct(decimal="."), kind, None)
+    options = []
+    for value in values:
+        try:
+            plain = literal(reader.read(value, ""))
+        except ValueError as problem:
+            raise DqError(f"The listed value '{value}' {problem}.") from None
+        options.append(cast_plain(plain, kind, scope.context.timezone))  # type: ignore[arg-type]
+    return is_in(scope.column(), options)
+
+
+def _within(scope: Scope, reference: Reference, listed: Sql) -> Sql:
+    if not reference.within:
+        return listed
+    group = folded(scope.text(reference.within))
+    pairs = (f"{name}\t{value}" for name, values in reference.groups.items() for value in values)
+    return sql(
+        "CASE WHEN COALESCE($group, '') = '' THEN $listed ELSE $paired END",
+        group=group,
+        listed=listed,
+        paired=is_in(
+            sql("$group || $tab || $value", group=group, tab="\t", value=scope.text()), pairs
+        ),
+    )

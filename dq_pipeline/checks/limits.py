@@ -1,0 +1,77 @@
+"""The limits that judge a check's number."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, PlainValidator, WithJsonSchema, model_validator
+
+from dq_pipeline.config.settings import Settings, mistake, seconds_in
+
+
+def figure(value: float) -> str:
+    """A number for people to read."""
+    return f"{value:,.0f}" if float(value).is_integer() or abs(value) >= 1e6 else f"{value:,.6g}"
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """How many bad rows are tolerated: a count, or a percentage of the rows checked."""
+
+    amount: float
+    percent: bool = False
+
+    def exceeded(self, count: float, failing_rows: int, rows: int) -> bool:
+        if self.percent:
+            # Rounded only so that binary fractions do not push 7 in 100 past 7%.
+            return failing_rows * 100 > round(self.amount * rows, 7)
+        return count > self.amount
+
+    def __str__(self) -> str:
+        return f"{figure(self.amount)}{'%' if self.percent else ''}"
+
+
+def _allowance(given: Any) -> Allowance:
+    if isinstance(given, Allowance):
+        return given
+    found = re.fullmatch(r"(\d+)|(\d+(?:\.\d+)?) ?%", str(given))
+    if not found or float(found[2] or 0) > 100:
+        raise ValueError("expected a number of rows, such as 3, or a share, such as 5%")
+    return Allowance(float(found[1] or found[2]), percent=not found[1])
+
+
+Tolerance = Annotated[
+    Allowance, PlainValidator(_allowance), WithJsonSchema({"type": ["integer", "string"]})
+]
+Bound = Annotated[
+    float,
+    BeforeValidator(lambda given: seconds_in(str(given)) or given),
+    WithJsonSchema({"type": ["number", "string"]}),
+]
+
+
+class Bounds(Settings):
+    model_config = {"allow_inf_nan": False}
+
+    above: Bound | None = None
+    below: Bound | None = None
+
+    @model_validator(mode="after")
+    def _some_value_passes(self) -> Self:
+        if self.above is None and self.below is None:
+            raise mistake("give `above`, `below` or both")
+        if self.above is not None and self.below is not None and self.below > self.above:
+            raise mistake("every value is either above or below these limits. Swap them.")
+        return self
+
+    def excess(self, value: float) -> float:
+        """How far outside the value is; 0 if it is inside. NaN is never inside."""
+        if value != value:
+            return float("inf")
+        over = value - self.above if self.above is not None else 0
+        under = self.below - value if self.below is not None else 0
+        return max(over, under, 0)
+
+    def __str__(self) -> str:
+        sides = {"above": self.above, "below": self.below}
+        return " or ".join(f"{side} {figure(at)}" for side, at in sides.items() if at is not None)

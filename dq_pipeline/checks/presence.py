@@ -1,0 +1,28 @@
+"""Rules that a value is there."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.scope import Scope
+from dq_pipeline.config.settings import mistake
+from dq_pipeline.warehouse.sql import Sql
+
+
+class NotNull(RowRule, name="not_null"):
+    """The value is not NULL."""
+
+    counted = "NULLs"
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> Self:
+        if self.ignore_null:
+            raise mistake("`not_null` could never fail with `ignore_null`", "ignore_null")
+        return self
+
+    def breaks(self, scope: Scope) -> Sql:
+        return self.is_null(scope)
+
+    def broken(self, scope: Scope) -> Sql:
+        return self.breaks(scope)

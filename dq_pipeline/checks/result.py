@@ -1,0 +1,59 @@
+"""What a check found."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Stage = Literal["raw", "clean", "judged"]
+Status = Literal["pass", "warn", "fail", "error", "skipped", "measured"]
+_WORST_FIRST = ("error", "fail", "warn", "pass", "measured", "skipped")
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    message: str = ""
+    value: float | None = None
+    rows: int | None = None
+    failing_rows: int | None = None
+    badness: float = 0.0
+    """Orders findings of the same status."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    check: str
+    stage: Stage
+    group: str | None
+    finding: Finding
+
+    @property
+    def failed(self) -> bool:
+        return self.finding.status in ("fail", "error")
+
+    @property
+    def rank(self) -> tuple[int, float, str]:
+        return _WORST_FIRST.index(self.finding.status), -self.finding.badness, self.group or ""
+
+    def as_json(self) -> dict[str, Any]:
+        found = self.finding
+        finite = found.value is not None and abs(found.value) < float("inf")
+        return {
+            "check": self.check,
+            "stage": self.stage,
+            "group": self.group,
+            "status": found.status,
+            "value": found.value if finite else None,
+            "rows": found.rows,
+            "failing_rows": found.failing_rows,
+        }
+
+
+def worst_of_each(results: Iterable[Result]) -> dict[str, Result]:
+    """By check name, the result of its worst group."""
+    worst: dict[str, Result] = {}
+    for result in results:
+        if result.check not in worst or result.rank < worst[result.check].rank:
+            worst[result.check] = result
+    return worst

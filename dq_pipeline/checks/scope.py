@@ -1,0 +1,172 @@
+"""What a check is evaluated against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from sqlglot import exp
+
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.names import find_name
+from dq_pipeline.config.settings import Duration, Settings
+from dq_pipeline.warehouse import user_sql
+from dq_pipeline.warehouse.sql import (
+    NUMBERS,
+    ColumnType,
+    Relation,
+    Sql,
+    all_of,
+    cast,
+    column,
+    identifier,
+    literal,
+    sql,
+)
+from dq_pipeline.warehouse.store import Store
+from dq_pipeline.warehouse.text_sql import cast_if_plain, trimmed
+
+
+class Window(Settings):
+    time: str
+    """The column that holds each row's time."""
+    last: Duration
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all checks of one evaluation share."""
+
+    store: Store
+    now: datetime
+    dialect: str = "duckdb"
+    timezone: str = "UTC"
+    window: Window | None = None
+    references: Mapping[str, Reference] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What a step knows and its standing checks need."""
+
+    def without_window(self) -> "Context":
+        return replace(self, window=None)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One check's view of a table."""
+
+    context: Context
+    relation: Relation
+    subject: str | None = None
+    where: str | None = None
+    by: Sequence[str] = ()
+    windowed: bool = True
+
+    def column(self, name: str | None = None) -> Sql:
+        return column(self._name(name))
+
+    def type(self, name: str | None = None) -> ColumnType:
+        return self.relation.columns[self._name(name)]
+
+    def text(self, name: str | None = None) -> Sql:
+        return self.relation.text(self._name(name))
+
+    def number(self, name: str | None = None) -> Sql:
+        """NULL for text that is not a number."""
+        if self.type(name) in NUMBERS:
+            return self.column(name)
+        if self.type(name) != "text":
+            raise DqError(f"'{self._name(name)}' is of type {self.type(name)}, not a number.")
+        return cast_if_plain(trimmed(self.column(name)), "float")
+
+    def time(self, name: str | None = None) -> Sql:
+        """In UTC; NULL for text that is not an ISO date or time."""
+        kind, value, zone = self.type(name), self.column(name), self.context.timezone
+        if kind == "timestamp":
+            return value
+        if kind not in ("date", "text"):
+            raise DqError(f"'{self._name(name)}' is of type {kind}, not a date or time.")
+        if kind == "date" and zone == "UTC":
+            return cast(value, "timestamp")
+        text = trimmed(self.text(name))
+        whole = sql("CASE WHEN LENGTH($t) = 10 THEN $t || ' 00:00:00' ELSE $t END", t=text)
+        return cast_if_plain(whole, "timestamp", zone)
+
+    def key(self, name: str | None = None) -> Sql:
+        """The column in a form that every engine can group and partition by."""
+        return self.text(name) if self.type(name) in ("float", "other") else self.column(name)
+
+    @cached_property
+    def groups(self) -> list[Sql]:
+        return [self.text(name) for name in self.by]
+
+    @cached_property
+    def filter(self) -> Sql | None:
+        """True for the rows to check; None if that is all of them."""
+        conditions = [self.condition(self.where)] if self.where else []
+        if self.windowed and (window := self.context.window):
+            since = self.context.now - window.last
+            conditions.append(sql("$time >= $since", time=self.time(window.time), since=since))
+        return all_of(conditions) if conditions else None
+
+    def checked(self, value: Sql) -> Sql:
+        """The value on rows to check, and NULL on the others."""
+        if self.filter is None:
+            return value
+        return sql("CASE WHEN $filter THEN $value END", filter=self.filter, value=value)
+
+    def within(self, condition: Sql) -> Sql:
+        return condition if self.filter is None else all_of([self.filter, condition])
+
+    def count(self, condition: Sql | None = None) -> Sql:
+        counted = self.filter if condition is None else self.within(condition)
+        return sql("COUNT(*)") if counted is None else sql("COUNT_IF($counted)", counted=counted)
+
+    def over(self, function: Sql, *partition: Sql, order: Sql | None = None) -> Sql:
+        """A window over the rows to check, within each group."""
+        keys = [key.copy() for key in (*self.groups, *partition)]
+        if self.filter is not None:
+            keys.append(sql("COALESCE($filter, FALSE)", filter=self.filter))
+        ordering = order and exp.Order(expressions=[exp.Ordered(this=order.copy())])
+        return exp.Window(this=function, partition_by=keys, order=ordering)
+
+    def condition(self, written: str) -> Sql:
+        """A pipeline file's SQL expression, over this table's columns."""
+        tree = self.bound(user_sql.expression(written, self.context.dialect))
+        for found in tree.find_all(exp.Column):
+            if not found.find_ancestor(exp.Select) and isinstance(found.this, exp.Identifier):
+                if found.table and find_name(found.table, self.relation.columns):
+                    continue  # A field of a struct.
+                found.set("this", identifier(self.relation.name_of(found.name)))
+                found.set("table", None)
+        return tree
+
+    def bound(self, tree: Sql, **tables: Any) -> Sql:
+        """User SQL with its tables looked up, and the evaluation time for the current one."""
+        holder = exp.Paren(this=tree)
+        warehouse, schema = self.context.store.warehouse, self.context.store.schema
+        own = {cte.alias.lower() for cte in holder.find_all(exp.CTE)}
+        for found in list(holder.find_all(exp.Table)):
+            if isinstance(found.this, exp.Identifier) and (
+                found.db or found.name.lower() not in own
+            ):
+                written = ".".join(part.name for part in found.parts)
+                source = tables.get(written.lower())
+                source = source or warehouse.relation(warehouse.find_table(written, schema)).source
+                alias = found.args.get("alias") or exp.TableAlias(this=identifier(found.name))
+                found.replace(
+                    exp.Subquery(this=sql("SELECT * FROM $s AS t", s=source), alias=alias)
+                )
+        for clock in list(holder.find_all(exp.CurrentTimestamp, exp.CurrentDate, exp.Anonymous)):
+            if isinstance(clock, exp.CurrentDate):
+                clock.replace(literal(self.context.now.date()))
+            elif isinstance(clock, exp.CurrentTimestamp) or clock.name.lower() == "now":
+                clock.replace(literal(self.context.now))
+        bound: Sql = holder.this.pop()
+        return bound
+
+    def _name(self, name: str | None) -> str:
+        wanted = name or self.subject
+        assert wanted is not None
+        return self.relation.name_of(wanted)

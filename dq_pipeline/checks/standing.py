@@ -1,0 +1,110 @@
+"""Checks of loading and cleaning that a pipeline gets without asking."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dq_pipeline.checks.base import Check, Figures, RowRule
+from dq_pipeline.checks.result import Finding, Status
+from dq_pipeline.checks.scope import Scope
+from dq_pipeline.clean.spellings import SPELLINGS
+from dq_pipeline.clean.typed import has_fault
+from dq_pipeline.warehouse.sql import Sql, sql
+
+UNPARSED_LINE = "unparsed_line"
+
+
+def listing(problems: Sequence[str], status: Status, all_well: str) -> Finding:
+    """A finding that counts problems and quotes the first few."""
+    if not problems:
+        return Finding("pass", all_well, 0)
+    more = f"\n… and {len(problems) - 10:,} more." if len(problems) > 10 else ""
+    return Finding(status, "\n".join(problems[:10]) + more, len(problems))
+
+
+class SourceReadable(Check):
+    """The source table exists and can be read."""
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        return Finding("pass", f"{scope.relation.label} has {len(scope.relation.columns)} columns")
+
+
+class FilesReadable(Check):
+    """Every file could be read. One that cannot is left out, and the others load."""
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        step = scope.context.store.step("load")
+        if step is None:
+            return Finding("skipped", "nothing has been loaded")
+        return listing(step.facts["failures"], "fail", f"files read: {step.facts['files']:,}")
+
+
+class UnparsedLine(RowRule):
+    """Each line has the header's columns. One that does not is quarantined with its text."""
+
+    counted = "lines that do not fit the header"
+    uses_window = False
+
+    def breaks(self, scope: Scope) -> Sql:
+        return sql("_unparsed IS NOT NULL")
+
+    def broken(self, scope: Scope) -> Sql:
+        return self.breaks(scope)
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        finding = super().conclude(scope, figures)
+        if not finding.failing_rows:
+            return finding
+        first = sql(
+            "SELECT _file, _line FROM $raw AS t WHERE _unparsed IS NOT NULL ORDER BY 1, 2 LIMIT 1",
+            raw=scope.relation.source,
+        )
+        [(file, line)] = scope.context.store.warehouse.rows(first)
+        return replace(finding, message=f"{finding.message}. The first is {file}:{line}.")
+
+
+class TypeHolds(RowRule):
+    """The value can be read as the column's type. If not, its row is quarantined."""
+
+    counted = "unreadable values"
+    uses_window = False
+
+    def breaks(self, scope: Scope) -> Sql:
+        return has_fault(self.name)
+
+    def broken(self, scope: Scope) -> Sql:
+        return self.breaks(scope)
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        finding = super().conclude(scope, figures)
+        if not finding.failing_rows:
+            return finding
+        return replace(finding, message=f"{finding.message}. {self._example(scope)}")
+
+    def _example(self, scope: Scope) -> str:
+        store = scope.context.store
+        first = sql(
+            """SELECT t._file, t._line, c.before FROM $clean AS t
+            JOIN $changes AS c ON c.row_id = t._row AND c.column_name = $name
+            WHERE $fault ORDER BY t._file, t._line, t._row LIMIT 1""",
+            clean=scope.relation.source,
+            changes=store.table("changes"),
+            name=self.subject,
+            fault=has_fault(self.name, "t"),
+        )
+        for file, line, text in store.warehouse.rows(first):
+            same = sql(
+                "column_name = $name AND TRIM(typed) = TRIM($text)", name=self.subject, text=text
+            )
+            spellings = store.read(SPELLINGS, store.query(SPELLINGS).where(same))
+            problem = next((s.problem for s in spellings if s.problem), f"is not a {scope.type()}")
+            return f"{file}{f':{line}' if line else ''}: '{text[:80]}' {problem}."
+        return ""
+
+
+class CorrectionsApply(Check):
+    """Every entry of the corrections file could be applied."""
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        step = scope.context.store.step("clean")
+        problems = step.facts["correction_problems"] if step else []
+        return listing(problems, "warn", "all corrections apply")

@@ -1,0 +1,40 @@
+"""The rule that a value or key does not repeat."""
+
+from typing import Self
+
+from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.scope import Scope
+from dq_pipeline.config.settings import OneOrMore, Text
+from dq_pipeline.warehouse.sql import Sql, all_of, any_of, sql
+
+
+class Unique(RowRule, name="unique"):
+    """No value repeats. It counts repeated values, with NULL as a value."""
+
+    columns: OneOrMore[Text] = []
+    """On the table: the columns of the key."""
+
+    applies_to = "both"
+    counted = "repeated values"
+
+    def attach(self, column: str | None, optional: bool = False) -> Self:
+        if bool(column) == bool(self.columns):
+            raise ValueError("`unique` takes `columns` on the table, and none on a column")
+        return super().attach(column, optional)
+
+    def keys(self, scope: Scope) -> list[Sql]:
+        return [scope.key(name) for name in self.columns] or [scope.key()]
+
+    def is_null(self, scope: Scope) -> Sql:
+        return any_of(sql("$key IS NULL", key=key) for key in self.keys(scope))
+
+    def breaks(self, scope: Scope) -> Sql:
+        return sql("$copies > 1", copies=scope.over(sql("COUNT(*)"), *self.keys(scope)))
+
+    def broken(self, scope: Scope) -> Sql:
+        return super().broken(scope) if self.allows_null else self.breaks(scope)
+
+    def figures(self, scope: Scope) -> dict[str, Sql]:
+        keys = self.keys(scope)
+        first = sql("$copy = 1", copy=scope.over(sql("ROW_NUMBER()"), *keys, order=keys[0]))
+        return super().figures(scope) | {"count": scope.count(all_of([first, self.broken(scope)]))}

@@ -1,0 +1,111 @@
+"""The clean step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from dq_pipeline.clean.changes import log_changes
+from dq_pipeline.clean.corrections import Records, correction_records, read_corrections
+from dq_pipeline.clean.layout import Field, lay_out
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.settings import Cleaning, ColumnRules
+from dq_pipeline.clean.spellings import read_spellings
+from dq_pipeline.clean.typed import Typing, prepared_rows
+from dq_pipeline.config.errors import DqError, nearest
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import find_name
+from dq_pipeline.load.raw import raw_rows
+from dq_pipeline.warehouse.sql import Relation, sql
+from dq_pipeline.warehouse.store import Step, Store
+
+PROVENANCE = ("source", "model", "prompt_hash", "judge_score")
+
+
+def clean_table(store: Store) -> Relation:
+    step = store.step("clean")
+    if step is None:
+        raise DqError(f"{store.pipeline} has not been built. Run `dq run {store.pipeline}`.")
+    return store.relation(store.pipeline, step.facts["columns"])
+
+
+@dataclass(frozen=True)
+class Cleaner:
+    store: Store
+    settings: Cleaning
+    references: Mapping[str, Reference]
+    optional: set[str]
+    filled: Sequence[str]
+
+    def fingerprint(self) -> str:
+        """Of everything that the clean table is made from."""
+        loaded = self.store.step("load")
+        own = set(ColumnRules.model_fields) - {"description", "values"}
+        return fingerprint(
+            loaded and loaded.fingerprint,
+            self.settings.model_dump(
+                include=set(Cleaning.model_fields) - {"columns", "corrections"}
+            ),
+            {name: rules.model_dump(include=own) for name, rules in self.settings.columns.items()},
+            {name: reference.fingerprint for name, reference in self.references.items()},
+            self._records,
+            sorted(self.optional),
+            self.filled,
+        )
+
+    def build(self) -> Step:
+        store, expected = self.store, self.fingerprint()
+        if (
+            (done := store.step("clean"))
+            and done.fingerprint == expected
+            and store.has(store.pipeline)
+        ):
+            return done
+        raw = raw_rows(store, self.settings.source)
+        fields = lay_out(self.settings, raw, self.references, self.optional)
+        corrections = self._records and read_corrections(self.settings, self._records, fields)
+        traced = self._traced(fields, corrections.columns if corrections else [])
+        store.claim(store.pipeline)
+        store.begin("clean")
+        prepared = prepared_rows(raw, fields)
+        spelled = read_spellings(store, fields, prepared)
+        if corrections:
+            corrections.upload(store)
+        typing = Typing(
+            store, raw, fields, prepared, spelled, corrections, traced, self.settings.timezone
+        )
+        rows = typing.clean_rows()
+        aside = store.build_aside(store.pipeline, rows.source)
+        faults = store.warehouse.rows(sql("SELECT DISTINCT _faults FROM $aside", aside=aside))
+        log_changes(store, "clean", typing.changes(aside, "".join(text for (text,) in faults)))
+        store.swap(store.pipeline)
+        return store.finish(
+            "clean",
+            expected,
+            columns=rows.columns,
+            data=[field.name for field in fields],
+            traced=traced,
+            rows=store.warehouse.count(store.table(store.pipeline)),
+            correction_problems=corrections.problems if corrections else [],
+        )
+
+    @cached_property
+    def _records(self) -> Records | None:
+        return correction_records(self.settings)
+
+    def _traced(self, fields: Sequence[Field], corrected: Sequence[str]) -> list[str]:
+        names = [field.name for field in fields]
+        for part in self.settings.key:
+            if find_name(part, names) is None:
+                raise DqError(
+                    f"The key column '{part}' is not in the source. {nearest(part, names)}"
+                )
+        traced = [f.name for f in fields if f.rules.values or f.name in (*corrected, *self.filled)]
+        for name in traced:
+            for suffix in PROVENANCE if name in self.filled else PROVENANCE[:1]:
+                if clash := find_name(f"{name}_{suffix}", names):
+                    raise DqError(
+                        f"The source has a column '{clash}', a name that dq needs for the "
+                        f"provenance of '{name}'. List it under another name with "
+                        f"`also_named: [{clash}]`."
+                    )
+        return traced

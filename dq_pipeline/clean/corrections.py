@@ -1,0 +1,150 @@
+"""The corrections file: hand fixes kept as data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dq_pipeline.clean.layout import Field
+from dq_pipeline.clean.reader import Reader
+from dq_pipeline.clean.settings import Cleaning
+from dq_pipeline.config.errors import DqError, nearest
+from dq_pipeline.config.names import find_name, name_key
+from dq_pipeline.load.reading import read_records
+from dq_pipeline.warehouse.sql import Columns, Sql, all_of, column, select, sql
+from dq_pipeline.warehouse.store import Store
+from dq_pipeline.warehouse.text_sql import cast_plain
+
+TABLE = "dq_corrections"
+Records = tuple[list[str], dict[int, list[str | None]]]
+
+
+class Correction(NamedTuple):
+    column_name: str
+    value: str | None
+    line: int
+    reason: str | None
+    key: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Corrections:
+    key: list[Field]
+    entries: list[Correction]
+    """The last entry for each cell, in plain spelling."""
+    columns: list[str]
+    """The data columns that the file has."""
+    problems: list[str]
+    timezone: str
+
+    def upload(self, store: Store) -> None:
+        columns: Columns = {
+            "column_name": "text",
+            "value": "text",
+            "line": "integer",
+            "reason": "text",
+            **{f"key_{at}": "text" for at in range(len(self.key))},
+        }
+        with store.replacing(TABLE, columns) as table:
+            table.add((*entry[:-1], *entry.key) for entry in self.entries)
+
+    def of(self, store: Store, field: Field) -> Sql:
+        """One row per key that has a correction for this column."""
+        keys = {f"key_{at}": self._typed(f"key_{at}", part) for at, part in enumerate(self.key)}
+        others = {name: column(name) for name in ("line", "reason")}
+        last = sql(
+            "ROW_NUMBER() OVER (PARTITION BY $keys ORDER BY t.line DESC) = 1",
+            keys=[
+                self._comparable(key, part)
+                for key, part in zip(keys.values(), self.key, strict=True)
+            ],
+        )
+        entries = select(
+            {**keys, "value": self._typed("value", field), **others}, store.table(TABLE)
+        )
+        return entries.where(sql("column_name = $name", name=field.name)).qualify(last)
+
+    def matches(self, rows: str, entries: str) -> Sql:
+        return all_of(
+            column(part.name, rows).eq(column(f"key_{at}", entries))
+            for at, part in enumerate(self.key)
+        )
+
+    def _typed(self, name: str, field: Field) -> Sql:
+        assert field.type != "other"
+        return cast_plain(column(name, "t"), field.type, self.timezone)
+
+    @staticmethod
+    def _comparable(key: Sql, part: Field) -> Sql:
+        # BigQuery cannot partition by a float.
+        return sql("CAST($key AS TEXT)", key=key) if part.type == "float" else key
+
+
+def correction_records(cleaning: Cleaning) -> Records | None:
+    origin = cleaning.corrections
+    return read_records(origin.file, origin) if origin else None
+
+
+def read_corrections(cleaning: Cleaning, records: Records, fields: Sequence[Field]) -> Corrections:
+    assert cleaning.corrections
+    file = cleaning.corrections.file
+    header, rows = records
+    by_name = {other: field for field in fields for other in (*field.headers, field.name)}
+    reason_at = max((at for at, name in enumerate(header) if _is_reason(name)), default=None)
+    places: dict[str, tuple[int, Field]] = {}
+    for at, name in enumerate(header):
+        if at != reason_at:
+            found = find_name(name, by_name)
+            if found is None:
+                raise DqError(f"{file}: the table has no column '{name}'. {nearest(name, by_name)}")
+            if by_name[found].type == "other":
+                raise DqError(f"{file}: '{name}' has a type that corrections cannot hold.")
+            places[by_name[found].name] = at, by_name[found]
+    key = []
+    for name in cleaning.key:
+        if (found := find_name(name, places)) is None:
+            raise DqError(f"{file}: the key column '{name}' is missing from its header.")
+        key.append(places.pop(found))
+    readers = {at: _reader(field, at, rows) for at, field in (*key, *places.values())}
+    entries: dict[tuple[str, tuple[str, ...]], Correction] = {}
+    problems = []
+    for line, cells in rows.items():
+        try:
+            row_key = tuple(_key_part(readers[at], field, cells[at]) for at, field in key)
+        except ValueError as problem:
+            problems.append(f"{file}:{line}: {problem}.")
+            continue
+        reason = None if reason_at is None else cells[reason_at]
+        for name, (at, _) in places.items():
+            if (text := cells[at]) and text.strip():
+                try:
+                    value = None if text.strip() == "NULL" else readers[at].read(text, "")
+                    entries[name, row_key] = Correction(name, value, line, reason, row_key)
+                except ValueError as problem:
+                    problems.append(f"{file}:{line}: {name} '{text}' {problem}.")
+    key_fields = [field for _, field in key]
+    return Corrections(
+        key_fields, list(entries.values()), list(places), problems, cleaning.timezone
+    )
+
+
+def _is_reason(name: str) -> bool:
+    # With two `reason` columns, the first is the table's own and the reader numbers the second.
+    return name_key(name) in ("reason", "reason_2")
+
+
+def _reader(field: Field, at: int, rows: dict[int, list[str | None]]) -> Reader:
+    """The corrections file has conventions of its own."""
+    reader = Reader(field.rules, field.type, field.reader.reference if field.reader else None)
+    for cells in rows.values():
+        reader.observe(cells[at] or "", "")
+    return reader
+
+
+def _key_part(reader: Reader, field: Field, text: str | None) -> str:
+    try:
+        value = reader.read(text or "", "")
+    except ValueError as problem:
+        raise ValueError(f"{field.name} '{text}' {problem}") from None
+    if value is None:
+        raise ValueError(f"{field.name} is empty")
+    return value

@@ -1,0 +1,101 @@
+"""Which source columns make each column of the clean table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from dq_pipeline.clean.reader import Reader
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.settings import Cleaning, ColumnRules
+from dq_pipeline.config.errors import DqError, nearest
+from dq_pipeline.config.names import name_key
+from dq_pipeline.load.raw import Raw
+from dq_pipeline.warehouse.sql import ColumnType, Relation, Sql, cast, column, is_in, select, sql
+from dq_pipeline.warehouse.text_sql import trimmed
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: ColumnType
+    headers: list[str]
+    rules: ColumnRules
+    missing: list[str]
+    reader: Reader | None
+    """None if the column passes through, trimming and `missing` aside."""
+    native: bool
+    """Whether the source already holds it as a type other than text."""
+
+    def original(self, raw: Raw, of: str | None = None) -> Sql:
+        """The source's cell: native, or else as text."""
+        cells = [column(h, of) if self.native else raw.rows.text(h, of) for h in self.headers]
+        return _first_of(cells)
+
+    def prepared(self, raw: Raw) -> Sql:
+        """The cell after `missing` and `trim`."""
+        cell = self.original(raw)
+        if self.native:
+            return cell
+        kept = sql("NULLIF($text, '')", text=trimmed(cell)) if self.rules.trim else cell
+        if not self.missing:
+            return kept
+        listed = is_in(trimmed(cell), [text.strip() for text in self.missing])
+        return sql("CASE WHEN $listed THEN NULL ELSE $kept END", listed=listed, kept=kept)
+
+
+def headers_of(name: str, rules: ColumnRules, present: list[str]) -> list[str]:
+    by_key = {name_key(header): header for header in present}
+    wanted = dict.fromkeys(name_key(one) for one in (name, *rules.also_named))
+    return [by_key[key] for key in wanted if key in by_key]
+
+
+def _first_of(cells: list[Sql]) -> Sql:
+    if not cells:
+        return cast(None, "text")
+    return exp.Coalesce(this=cells[0], expressions=cells[1:]) if cells[1:] else cells[0]
+
+
+def under_published_names(cleaning: Cleaning, rows: Relation) -> Relation:
+    """The source's values as they are, with `also_named` applied so that checks find them."""
+    outputs, types = rows.all_columns(), dict(rows.columns)
+    for name, rules in cleaning.columns.items():
+        if rules.also_named and (headers := headers_of(name, rules, list(rows.columns))):
+            cells = [outputs.pop(header) for header in headers]
+            outputs[name], types[name] = _first_of(cells), types[headers[0]]
+    if outputs == rows.all_columns():
+        return rows
+    return Relation(
+        rows.label, select(outputs, rows.source), {name: types[name] for name in outputs}
+    )
+
+
+def lay_out(
+    cleaning: Cleaning, raw: Raw, references: Mapping[str, Reference], optional: set[str]
+) -> list[Field]:
+    """In the source's order. An `optional` column that the source lacks is all NULL."""
+    listed = {name: headers_of(name, rules, raw.names) for name, rules in cleaning.columns.items()}
+    for name, headers in listed.items():
+        if not headers and name not in optional:
+            raise DqError(
+                f"{raw.rows.label} has no column '{name}'. {nearest(name, raw.names)} "
+                "If it arrives under another header, list that in `also_named`."
+            )
+    owner = {header: name for name, headers in listed.items() for header in headers}
+    names = dict.fromkeys([*(owner.get(header, header) for header in raw.names), *listed])
+    comma_files: set[str] = set()
+    fields = []
+    for name in names:
+        rules = cleaning.columns.get(name) or ColumnRules()
+        headers = listed.get(name, [name])
+        stored = {raw.rows.columns[header] for header in headers}
+        stored_type: ColumnType = stored.pop() if len(stored) == 1 else "text"
+        kind = rules.type or stored_type
+        missing = [*rules.missing, *cleaning.source.missing]
+        native = kind == stored_type != "text" and not (rules.aliases or rules.missing)
+        read = not native and (kind != "text" or name in references)
+        reader = (
+            Reader(rules, kind, references.get(name), comma_files=comma_files) if read else None
+        )
+        fields.append(Field(name, kind, headers, rules, missing, reader, native))
+    return fields

@@ -1,0 +1,63 @@
+"""Reading one column's text in Python: the spellings that SQL cannot be trusted with."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from dq_pipeline.clean import numbers, times
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.settings import ColumnRules
+from dq_pipeline.warehouse.sql import NUMBERS, ColumnType
+
+_BOOLEANS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), "true"),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), "false"),
+}
+
+
+@dataclass
+class Reader:
+    """Show it a file's values with `observe` before asking it to `read` them."""
+
+    rules: ColumnRules
+    type: ColumnType
+    reference: Reference | None
+    conventions: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By file: the decimal marks or day orders that its values in this column prove."""
+    comma_files: set[str] = field(default_factory=set)
+    """Files in which any column has a decimal comma."""
+
+    def observe(self, text: str, file: str) -> None:
+        if self.type in NUMBERS and (mark := numbers.decimal_mark(text)):
+            self.conventions[file].add(mark)
+            if mark == "," and self.rules.decimal is None:
+                self.comma_files.add(file)
+        elif self.type in ("date", "timestamp") and (order := times.day_order(text)):
+            self.conventions[file].add(order)
+
+    def read(self, text: str, context: str) -> str | None:
+        """The plain spelling, or a ValueError whose text completes a sentence about the value.
+
+        The context is the file for a typed column, and the `within` value for a text column.
+        """
+        if not text.strip():
+            return None
+        if self.reference:
+            text = self.reference.match(text, context if self.type == "text" else None) or text
+        if self.type == "text":
+            return text.strip() if self.rules.trim else text
+        if self.type == "boolean":
+            if text.strip().lower() not in _BOOLEANS:
+                raise ValueError("is not true or false, yes or no, 1 or 0")
+            return _BOOLEANS[text.strip().lower()]
+        seen = self.conventions[context]
+        agreed = next(iter(seen)) if len(seen) == 1 else None
+        if self.type in NUMBERS:
+            return numbers.plain_number(text, self.type, self._mark(text, context, agreed))
+        return times.plain_time(text, self.type, self.rules.format, agreed)
+
+    def _mark(self, text: str, file: str, agreed: str | None) -> str | None:
+        if self.rules.decimal or not numbers.is_ambiguous(text):
+            return self.rules.decimal
+        # A lone point is a decimal point, unless the type or the file suggests otherwise.
+        trusted = "." in text and self.type != "integer" and file not in self.comma_files
+        return agreed or ("." if trusted else None)

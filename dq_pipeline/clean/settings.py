@@ -1,0 +1,107 @@
+"""How a pipeline file describes cleaning."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from dq_pipeline.config.errors import nearest
+from dq_pipeline.config.names import fold, slug
+from dq_pipeline.config.settings import OneOrMore, RelativePath, Settings, Text, TimeZone, mistake
+from dq_pipeline.load.source import ReadOptions, Source
+from dq_pipeline.warehouse.sql import NUMBERS, ValueType
+
+
+class ValueList(ReadOptions):
+    """Allowed values kept in a file or a table."""
+
+    file: RelativePath | None = None
+    table: str | None = None
+    column: str | None = None
+    """The column that holds the values, if there are several."""
+    within: dict[str, str] = Field({}, max_length=1)
+    """`{our column: its column}`: a row may hold only the values listed beside its own."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if bool(self.file) == bool(self.table):
+            raise mistake("give either `file` or `table`")
+        return self
+
+
+class CorrectionsFile(ReadOptions):
+    file: RelativePath
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, given: Any) -> Any:
+        return {"file": given} if isinstance(given, str) else given
+
+
+Values = Annotated[
+    Annotated[list[Text], Field(min_length=1), Tag("list")] | Annotated[ValueList, Tag("mapping")],
+    Discriminator(lambda given: "mapping" if isinstance(given, dict | ValueList) else "list"),
+]
+
+
+class ColumnRules(Settings):
+    description: str | None = None
+    type: ValueType | None = None
+    """Default: text for files, the stored type for tables."""
+    also_named: OneOrMore[Text] = []
+    """Other headers under which the column arrives."""
+    values: Values | None = None
+    aliases: dict[str, Text] = {}
+    missing: OneOrMore[Text] = []
+    """Texts that become NULL."""
+    trim: bool = False
+    format: str | None = None
+    """How dates are written, in `strptime` codes such as `%d/%m/%Y`."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark."""
+
+    @property
+    def changes_values(self) -> bool:
+        return bool(self.type or self.values or self.aliases or self.missing or self.trim)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.decimal and self.type not in NUMBERS:
+            raise mistake("`decimal` needs `type: integer`, `decimal` or `float`", "decimal")
+        if self.format:
+            if self.type not in ("date", "timestamp"):
+                raise mistake("`format` needs `type: date` or `timestamp`", "format")
+            if not _reads_back(self.format):
+                raise mistake("expected strptime codes for a date, such as %d/%m/%Y", "format")
+        if isinstance(self.values, list):
+            allowed = {fold(value) for value in self.values}
+            for alias, value in self.aliases.items():
+                if fold(value) not in allowed:
+                    problem = f"'{value}' is not in `values`. {nearest(value, self.values)}"
+                    raise mistake(problem, "aliases", alias)
+        return self
+
+
+class Cleaning(Settings):
+    """The part of a pipeline file that shapes the clean table."""
+
+    source: Source
+    key: OneOrMore[Text] = []
+    """The columns that identify a row. A key may repeat."""
+    corrections: CorrectionsFile | None = None
+    timezone: TimeZone = "UTC"
+    """The zone of times that have no offset."""
+    columns: Mapping[str, ColumnRules] = {}
+
+
+def type_check_name(column: str) -> str:
+    return f"{slug(column)}_type"
+
+
+def _reads_back(date_format: str) -> bool:
+    sample = datetime(2001, 2, 3, tzinfo=UTC)
+    try:
+        return datetime.strptime(sample.strftime(date_format), date_format).year == sample.year
+    except Exception:  # strptime also lets `re.error` through
+        return False

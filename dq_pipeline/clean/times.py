@@ -1,0 +1,95 @@
+"""Dates and times as people write them."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTHS.split(), start=1)
+    for length in (3, 4, 9)
+}
+_CLOCK = re.compile(
+    r"(?P<day>.+?)(?:,? +|T)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)"
+    r"(?:[.,](?P<fraction>\d+))?)?\s?(?P<half>[ap]\.?m\.?)? ?"
+    r"(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?",
+    re.IGNORECASE,
+)
+_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d{1,2})[-/.](\d{1,2})|(\d\d)(\d\d))")
+_YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)")
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
+
+
+def day_order(text: str) -> str | None:
+    """`day` or `month`, if this text proves which comes first in its file."""
+    clock = _CLOCK.fullmatch(text.strip())
+    found = _YEAR_LAST.fullmatch(clock["day"] if clock else text.strip())
+    if not found or (int(found[1]) > 12) == (int(found[3]) > 12):
+        return None
+    if max(int(found[1]), int(found[3])) > 31:
+        return None
+    return "day" if int(found[1]) > 12 else "month"
+
+
+def plain_time(text: str, value_type: str, date_format: str | None, first: str | None) -> str:
+    """The plain spelling. `first` is what `day_order` found in the file, if it agreed."""
+    moment = _moment(text.strip(), date_format, first)
+    if value_type == "date":
+        if moment.time() != time():
+            raise ValueError("has a time of day. Use `type: timestamp` to keep it")
+        return moment.date().isoformat()
+    try:
+        return (moment.astimezone(UTC) if moment.tzinfo else moment).isoformat(sep=" ")
+    except OverflowError:
+        raise ValueError("is out of range") from None
+
+
+def _moment(text: str, date_format: str | None, first: str | None) -> datetime:
+    if date_format:
+        with suppress(ValueError):
+            return datetime.strptime(text, date_format)
+    clock = _CLOCK.fullmatch(text)
+    day = clock["day"] if clock else text
+    if date_format and not re.fullmatch(r"\d{4}-\d\d-\d\d", day):
+        raise ValueError(f"does not fit `format: {date_format}`")
+    year, month, day_of_month = _day(day, day_order(text) or first)
+    written = _clock(clock) if clock else "00:00"
+    try:
+        return datetime.combine(date(year, month, day_of_month), time.fromisoformat(written))
+    except ValueError:
+        raise ValueError("is not on the calendar or the clock") from None
+
+
+def _day(text: str, first: str | None) -> tuple[int, int, int]:
+    if found := _YEAR_FIRST.fullmatch(text):
+        return int(found[1]), int(found[2] or found[4]), int(found[3] or found[5])
+    if found := _YEAR_LAST.fullmatch(text):
+        left, mark, right, year = int(found[1]), found[2], int(found[3]), found[4]
+        if len(year) == 2 or (first is None and left != right and max(left, right) <= 12):
+            code = "%y" if len(year) == 2 else "%Y"
+            raise ValueError(
+                f'can be read in more than one way. Set `format: "%d{mark}%m{mark}{code}"` or '
+                f'`format: "%m{mark}%d{mark}{code}"` on the column'
+            )
+        return (int(year), right, left) if first == "day" else (int(year), left, right)
+    parts = re.split(
+        r"[-/., ]+", re.sub(r"(?<=\d)(st|nd|rd|th)", "", _WEEKDAY.sub("", text.lower()))
+    )
+    months = [_MONTH_NUMBERS[part] for part in parts if part in _MONTH_NUMBERS]
+    numbers = sorted((part for part in parts if part.isdecimal()), key=len)
+    if len(parts) == 3 and len(months) == 1 and len(numbers) == 2 and len(numbers[1]) == 4:
+        return int(numbers[1]), months[0], int(numbers[0])
+    raise ValueError("is not a date in a known spelling. Set `format` on the column")
+
+
+def _clock(found: re.Match[str]) -> str:
+    hour, half = int(found["hour"]), (found["half"] or "").lower()
+    fraction = (found["fraction"] or "").rstrip("0")
+    if len(fraction) > 6:
+        raise ValueError("is more precise than a microsecond")
+    if half and hour <= 12:
+        hour = hour % 12 + (12 if half.startswith("p") else 0)
+    zone = found["zone"] or ""
+    offset = "Z" if zone.isalpha() else zone
+    return f"{hour:02}:{found['minute']}:{found['second'] or '00'}.{fraction or '0'}{offset}"

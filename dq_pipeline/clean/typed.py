@@ -1,0 +1,207 @@
+"""The query that turns raw rows into clean ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dq_pipeline.clean.changes import changed_cells
+from dq_pipeline.clean.corrections import Corrections
+from dq_pipeline.clean.layout import Field
+from dq_pipeline.clean.settings import type_check_name
+from dq_pipeline.clean.spellings import SPELLINGS, context_of
+from dq_pipeline.load.raw import Raw
+from dq_pipeline.warehouse.sql import (
+    ColumnType,
+    Relation,
+    Sql,
+    as_text,
+    column,
+    concat,
+    left_join,
+    select,
+    sql,
+)
+from dq_pipeline.warehouse.store import Store
+from dq_pipeline.warehouse.text_sql import cast_if_plain, cast_plain
+
+ORIGIN: Mapping[str, ColumnType] = {"_row": "text", "_file": "text", "_line": "integer"}
+
+
+def prepared_rows(raw: Raw, fields: Sequence[Field]) -> Relation:
+    outputs = {field.name: field.prepared(raw) for field in fields}
+    types: dict[str, ColumnType] = {f.name: f.type if f.native else "text" for f in fields}
+    outputs |= {name: column(name) for name in (*ORIGIN, "_load")}
+    return Relation(raw.rows.label, select(outputs, raw.rows.source), {**types, **ORIGIN})
+
+
+def has_fault(check_name: str, of: str | None = None) -> Sql:
+    """`_faults` lists failed type checks, each between commas."""
+    return sql("STRPOS($faults, $name) > 0", faults=column("_faults", of), name=f",{check_name},")
+
+
+@dataclass(frozen=True)
+class Typing:
+    store: Store
+    raw: Raw
+    fields: Sequence[Field]
+    prepared: Relation
+    spelled: Mapping[str, bool]
+    corrections: Corrections | None
+    traced: Sequence[str]
+    """Columns that get a `_source` column."""
+    timezone: str
+
+    def clean_rows(self) -> Relation:
+        outputs: dict[str, Sql] = {}
+        sources: dict[str, Sql] = {}
+        faults: list[Sql] = []
+        joins: list[tuple[Sql, str, Sql]] = []
+        for at, field in enumerate(self.fields):
+            value, fault = column(field.name, "t"), column(f"_fault_{at}", "t")
+            source = sql("CASE WHEN $value IS NOT NULL THEN 'source' END", value=value)
+            if self._corrected(field):
+                assert self.corrections
+                alias = f"c{at}"
+                entries = self.corrections.of(self.store, field)
+                joins.append((entries, alias, self.corrections.matches("t", alias)))
+                choice = "CASE WHEN $line IS NOT NULL THEN $corrected ELSE $otherwise END"
+                line = column("line", alias)
+                value = sql(choice, line=line, corrected=column("value", alias), otherwise=value)
+                source = sql(choice, line=line, corrected="correction", otherwise=source)
+                fault = sql(choice, line=line, corrected=False, otherwise=fault)
+            outputs[field.name] = value
+            if field.name in self.traced:
+                sources[f"{field.name}_source"] = source
+            if field.reader and field.type != "text":
+                name = f",{type_check_name(field.name)},"
+                faults.append(
+                    sql("CASE WHEN $fault THEN $name ELSE '' END", fault=fault, name=name)
+                )
+        origin = {name: column(name, "t") for name in ORIGIN}
+        query = select(
+            {**outputs, **sources, **origin, "_faults": concat(faults)}, self._typed_rows()
+        )
+        for join in joins:
+            left_join(query, *join)
+        types: dict[str, ColumnType] = {field.name: field.type for field in self.fields}
+        types |= dict.fromkeys(sources, "text")
+        return Relation(self.store.pipeline, query, {**types, **ORIGIN, "_faults": "text"})
+
+    def changes(self, clean: Sql, faults: str) -> list[Sql]:
+        """Queries of changed cells. `faults` holds every type check that any row fails."""
+        queries = []
+        for field in self.fields:
+            faulty = f",{type_check_name(field.name)}," in faults
+            touched = field.name in self.spelled or field.missing or field.rules.trim
+            if faulty or self._corrected(field) or (touched and not field.native):
+                queries.append(self._changes_of(field, clean))
+        return queries
+
+    def _corrected(self, field: Field) -> bool:
+        entries = self.corrections.entries if self.corrections else ()
+        return any(entry.column_name == field.name for entry in entries)
+
+    def _typed_rows(self) -> Sql:
+        outputs = {name: column(name, "t") for name in ORIGIN}
+        joins = []
+        for at, field in enumerate(self.fields):
+            text = column(field.name, "t")
+            outputs[field.name] = text
+            if not field.reader:
+                continue
+            assert field.type != "other"
+            blank = sql("$text IS NULL", text=text)
+            if field.name in self.spelled:
+                joins.append(self._spelling_join(field, f"s{at}"))
+                found = {name: column(name, f"s{at}") for name in ("typed", "value", "problem")}
+                text = sql(
+                    "CASE WHEN $typed IS NULL THEN $text ELSE $value END", text=text, **found
+                )
+                blank = sql("$text IS NULL AND $problem IS NULL", text=text, **found)
+            value = cast_plain(text, field.type, self.timezone)
+            if self.raw.loads is None and field.type != "text":
+                # A live table may have gained odd spellings since they were surveyed.
+                value = sql(
+                    "CASE WHEN $surveyed THEN $value ELSE $guarded END",
+                    surveyed=field.name in self.spelled
+                    and column("typed", f"s{at}").is_(sql("NULL")).not_(),
+                    value=value,
+                    guarded=cast_if_plain(text, field.type, self.timezone),
+                )
+            outputs[field.name] = value
+            outputs[f"_blank_{at}"] = blank
+        parsed = select(outputs, self.prepared.source)
+        for join in joins:
+            left_join(parsed, *join)
+        faults = {
+            f"_fault_{at}": sql(
+                "$value IS NULL AND NOT $blank",
+                value=column(field.name),
+                blank=column(f"_blank_{at}"),
+            )
+            for at, field in enumerate(self.fields)
+            if field.reader
+        }
+        kept = {name: column(name) for name in (*ORIGIN, *(field.name for field in self.fields))}
+        return select(kept | faults, parsed)
+
+    def _spelling_join(self, field: Field, alias: str) -> tuple[Sql, str, Sql]:
+        listed = self.store.query(SPELLINGS).where(sql("column_name = $name", name=field.name))
+        on = sql(
+            "$typed = $text AND $listed_context = $context",
+            typed=column("typed", alias),
+            text=column(field.name, "t"),
+            listed_context=column("context", alias),
+            context=context_of(field, self.prepared, "t"),
+        )
+        return listed, alias, on
+
+    def _changes_of(self, field: Field, clean: Sql) -> Sql:
+        original = field.original(self.raw, "r")
+        before = as_text(original, field.type) if field.native else original
+        after = as_text(column(field.name, "t"), field.type)
+        traced = field.name in self.traced
+        source = column(f"{field.name}_source", "t") if traced else sql("NULL")
+        corrected = sql("$source = 'correction'", source=source) if traced else sql("FALSE")
+        # Giving a value its type is no change; emptying it, or an alias, is.
+        rewritten = sql("$before IS DISTINCT FROM $after", before=before, after=after)
+        if field.type != "text":
+            aliased = list(field.rules.aliases)
+            rewritten = sql(
+                "$rewritten AND ($after IS NULL OR $aliased)",
+                rewritten=rewritten,
+                after=after,
+                aliased=sql(
+                    "LOWER(TRIM($text)) IN ($names)",
+                    text=before,
+                    names=[a.lower() for a in aliased],
+                )
+                if aliased
+                else False,
+            )
+        reason = sql(
+            """CASE WHEN $corrected THEN $why WHEN $fault THEN $unreadable
+            WHEN $after IS NULL THEN 'missing' ELSE $respelt END""",
+            corrected=corrected,
+            why=column("reason", "c") if self._corrected(field) else None,
+            fault=has_fault(type_check_name(field.name), "t"),
+            unreadable=f"not a valid {field.type}",
+            after=after,
+            respelt="spelling" if field.reader else "trimmed",
+        )
+        query = changed_cells(
+            clean,
+            column_name=field.name,
+            before=before,
+            after=after,
+            source=sql(
+                "CASE WHEN $corrected THEN 'correction' ELSE 'source' END", corrected=corrected
+            ),
+            reason=reason,
+        )
+        left_join(query, self.raw.rows.source, "r", sql("r._row = t._row"))
+        if self.corrections and self._corrected(field):
+            entries = self.corrections.of(self.store, field)
+            left_join(query, entries, "c", self.corrections.matches("t", "c"))
+        return query.where(
+            sql("$corrected OR $rewritten", corrected=corrected, rewritten=rewritten)
+        )

@@ -1,0 +1,49 @@
+"""The `dq` command."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from dq_pipeline.cli.output import printable
+from dq_pipeline.config.errors import DqError
+
+_NOT_COMMANDS = ("options", "output")
+
+
+class _Commands(click.Group):
+    """Each command is the module of its name, imported only when it is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [
+            found.name
+            for found in pkgutil.iter_modules(__path__)
+            if found.name not in _NOT_COMMANDS
+        ]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = getattr(
+            importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name
+        )
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except DqError as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            ctx.exit(error.exit_code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dq-pipeline")
+def main() -> None:
+    """Load, check, repair and publish tables.
+
+    \b
+    Example:
+      dq init demo && dq run --project demo
+    """

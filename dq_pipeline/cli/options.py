@@ -1,0 +1,42 @@
+"""Options that commands share."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def project_options(command: Command) -> Command:
+    """Passes `folder` and `target`, for `Project.load`."""
+    folder = click.option(
+        "--project",
+        "folder",
+        metavar="DIR",
+        help="The folder with dq.yaml. Default: DQ_PROJECT, or here.",
+    )
+    target = click.option(
+        "--target", metavar="NAME", help="Default: DQ_TARGET, or the one in dq.yaml."
+    )
+    return folder(target(command))
+
+
+def _utc_time(
+    _context: click.Context, _parameter: click.Parameter, text: str | None
+) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(text) if text else None
+        return time.astimezone(UTC).replace(tzinfo=None) if time and time.tzinfo else time
+    except (ValueError, OverflowError):
+        raise click.BadParameter("expected an ISO time, such as 2026-01-15T12:00Z") from None
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+at_option = click.option(
+    "--at",
+    metavar="TIME",
+    callback=_utc_time,
+    help="Evaluate as of this time; UTC unless it has an offset.",
+)

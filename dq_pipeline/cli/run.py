@@ -1,0 +1,61 @@
+"""`dq run`."""
+
+from collections import Counter
+
+import click
+
+from dq_pipeline.cli.options import json_option, project_options
+from dq_pipeline.cli.output import print_json, print_table, say
+from dq_pipeline.orchestration.run import RunReport, run_pipelines
+from dq_pipeline.project.project import Project
+
+
+@click.command()
+@click.argument("pipelines", nargs=-1)
+@project_options
+@json_option
+def run(pipelines: tuple[str, ...], folder: str | None, target: str | None, as_json: bool) -> None:
+    """Load, check, repair and publish, through Dagster.
+
+    Exits with 1 only if a pipeline is blocked or broken.
+
+    \b
+    Example:
+      dq run orders --target offline
+    """
+    project = Project.load(folder, target)
+    reports = []
+    for report in run_pipelines(project, project.select(pipelines)):
+        reports.append(report)
+        _summarize(report, err=as_json)
+    if as_json:
+        print_json([report.as_json() for report in reports])
+    if any(report.errors for report in reports):
+        raise SystemExit(1)
+
+
+def _summarize(report: RunReport, *, err: bool) -> None:
+    facts, counts = report.facts, report.as_json()
+    say(report.pipeline, err=err)
+    if "published" in facts:
+        parts = ("published", "quarantined", "duplicates", "superseded")
+        balance = " + ".join(f"{counts[name]:,} {name}" for name in parts)
+        say(f"  rows    {counts['loaded']:,} loaded = {balance}", err=err)
+    if "filler_calls" in facts:
+        cells = f"{counts['filled']:,} published, {facts['in_review']:,} in review"
+        cells += f", {facts['pending']:,} pending"
+        calls = f"{facts['filler_calls']:,} filler and {facts['judge_calls']:,} judge calls"
+        say(f"  fills   {cells}; {calls}", err=err)
+    for line in facts.get("skipped_files", "").splitlines():
+        say(f"  skipped {line}", err=err)
+    statuses = Counter(str(check.metadata["status"].value) for check in report.checks)
+    if statuses:
+        say(
+            f"  checks  {', '.join(f'{n} {status}' for status, n in statuses.most_common())}",
+            err=err,
+        )
+    if unpassed := [check for check in report.checks if not check.passed]:
+        rows = ((c.metadata["status"].value, c.check_name, c.description) for c in unpassed)
+        print_table(("status", "check", "finding"), rows, err=err)
+    for error in report.errors:
+        say(f"Error: {error}", err=True)

@@ -1,0 +1,38 @@
+"""`dq ui`."""
+
+import os
+import sys
+
+import click
+
+from dq_pipeline.cli.options import project_options
+from dq_pipeline.orchestration.instance import dagster_home
+from dq_pipeline.project.project import Project
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+@project_options
+def ui(port: int, folder: str | None, target: str | None) -> None:
+    """Start Dagster's UI and daemon on this machine.
+
+    \b
+    Example:
+      dq ui --port 3001
+    """
+    project = Project.load(folder, target)
+    environment = os.environ | {
+        "DAGSTER_HOME": str(dagster_home(project)),
+        "DQ_PROJECT": str(project.folder),
+        "DQ_TARGET": project.target_name,
+    }
+    command = [sys.executable, "-m", "dagster", "dev", "--module-name", "dq_pipeline.definitions"]
+    command += [
+        "--working-directory",
+        str(project.folder),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    os.execve(sys.executable, command, environment)

@@ -1,0 +1,1 @@
+"""Reading YAML into settings, with errors that give file and line."""

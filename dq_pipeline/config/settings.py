@@ -1,0 +1,127 @@
+"""The base of all settings, and the value types they share."""
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Generic, TypeVar
+from zoneinfo import available_timezones
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from dq_pipeline.config.errors import nearest
+
+
+def mistake(problem: str, *place: str | int) -> PydanticCustomError:
+    """A validation error about `place`, a path below the setting being validated."""
+    return PydanticCustomError("mistake", "{problem}", {"problem": problem, "place": place})
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", use_attribute_docstrings=True, hide_input_in_errors=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given:
+            if key not in known:
+                raise mistake(f"unknown key '{key}'. {nearest(key, known)}", key)
+        return {key: value for key, value in given.items() if value is not None}
+
+
+Kind = TypeVar("Kind", bound=Settings)
+
+
+class Catalog(Generic[Kind]):
+    """The kinds of something, each declared in a module of one package."""
+
+    def __init__(self, noun: str, package: str) -> None:
+        self._noun = noun
+        self._package = package
+        self._imported = False
+        self._kinds: dict[str, type[Kind]] = {}
+
+    def add(self, name: str, kind: type[Kind]) -> None:
+        self._kinds[name] = kind
+
+    @property
+    def kinds(self) -> Mapping[str, type[Kind]]:
+        if not self._imported:
+            self._imported = True
+            for module in pkgutil.iter_modules(importlib.import_module(self._package).__path__):
+                importlib.import_module(f"{self._package}.{module.name}")
+        return self._kinds
+
+    def find(self, name: str, *place: str) -> type[Kind]:
+        if name not in self.kinds:
+            raise mistake(f"unknown {self._noun} '{name}'. {nearest(name, self.kinds)}", *place)
+        return self.kinds[name]
+
+    def read(self, given: Any, info: ValidationInfo) -> Kind:
+        """Settings from a mapping whose `type` names the kind."""
+        if not isinstance(given, dict) or not isinstance(given.get("type"), str):
+            raise mistake(f"needs a `type`, one of: {', '.join(sorted(self.kinds))}")
+        return self.find(given["type"], "type").model_validate(given, context=info.context)
+
+
+def _beside_file(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", Path.cwd())) / path.expanduser()
+
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def seconds_in(text: str) -> float | None:
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip())
+    return float(found[1]) * _SECONDS[found[2]] if found else None
+
+
+def _duration(given: Any) -> Any:
+    if isinstance(given, timedelta):
+        return given
+    seconds = seconds_in(str(given))
+    if seconds is None or seconds > 100 * 365 * 86400:
+        raise ValueError("expected a duration such as 90s, 10m, 24h or 7d")
+    return timedelta(seconds=seconds)
+
+
+def _share(given: Any) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?%", str(given))
+    if not found or float(found[1]) > 100:
+        raise ValueError("expected a share from 0% to 100%, with its % sign")
+    return float(found[1]) / 100
+
+
+def _zone(name: str) -> str:
+    if name != "UTC" and name not in available_timezones():
+        raise ValueError(f"unknown time zone '{name}'. {nearest(name, available_timezones())}")
+    return name
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list) else [given]
+
+
+Item = TypeVar("Item")
+OneOrMore = Annotated[list[Item], BeforeValidator(_listed)]
+Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+RelativePath = Annotated[Path, AfterValidator(_beside_file)]
+Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema({"type": "string"})]
+Share = Annotated[float, BeforeValidator(_share), WithJsonSchema({"type": "string"})]
+TimeZone = Annotated[str, AfterValidator(_zone)]

@@ -1,0 +1,125 @@
+"""A YAML file read as typed, with the line of every key."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from dq_pipeline.config.errors import ConfigError
+
+MAX_BYTES = 2_000_000
+MAX_VALUES = 200_000
+MAX_DEPTH = 30
+
+Place = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class YamlFile:
+    """Scalars stay text, so `NO` and `0123` survive; pydantic converts those that are not."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[Place, int] = {(): 1}
+        self._values = 0
+        root = self._compose()
+        if not isinstance(root, MappingNode):
+            raise self.error("expected `key: value` settings")
+        self.data: dict[str, Any] = self._convert(root, ())
+
+    def error(self, problem: str, *place: str | int) -> ConfigError:
+        return ConfigError(self._describe(problem, place))
+
+    def parse(self, model: type[Model], given: Any, *place: str | int, **context: Any) -> Model:
+        """Validate `given`, which stands at `place` in this file."""
+        try:
+            return model.model_validate(given, context={"folder": self.path.parent, **context})
+        except ValidationError as invalid:
+            problems = [self._explain(detail, place) for detail in invalid.errors()]
+            raise ConfigError("\n".join(dict.fromkeys(problems))) from None
+
+    def with_environment(self, given: Any, *place: str | int) -> Any:
+        """`given` with each `${VAR}` replaced."""
+        if isinstance(given, dict):
+            return {key: self.with_environment(item, *place, key) for key, item in given.items()}
+        if isinstance(given, list):
+            return [self.with_environment(item, *place, at) for at, item in enumerate(given)]
+        if not isinstance(given, str):
+            return given
+        try:
+            return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], given)
+        except KeyError as unset:
+            raise self.error(f"environment variable {unset.args[0]} is not set", *place) from None
+
+    def _compose(self) -> Node | None:
+        try:
+            if self.path.stat().st_size > MAX_BYTES:
+                raise ConfigError(f"{self.path}: larger than the limit of {MAX_BYTES:,} bytes")
+            root: Node | None = YAML(typ="safe", pure=True).compose(
+                self.path.read_text(encoding="utf-8-sig")
+            )
+        except OSError as error:
+            raise ConfigError(f"{self.path}: {error.strerror}") from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise ConfigError(f"{self.path}:{line}: not UTF-8 text. Save it as UTF-8.") from None
+        except MarkedYAMLError as error:
+            # The parser's own message quotes the line, which may hold a secret.
+            mark = error.problem_mark or error.context_mark
+            raise ConfigError(f"{self.path}:{mark.line + 1}: not YAML: {error.problem}") from None
+        except (YAMLError, RecursionError) as error:
+            raise ConfigError(f"{self.path}: not YAML: {str(error).splitlines()[0]}") from None
+        return root
+
+    def _convert(self, node: Node, place: Place) -> Any:
+        self._lines.setdefault(place, node.start_mark.line + 1)
+        self._values += 1
+        if self._values > MAX_VALUES or len(place) > MAX_DEPTH:
+            raise self.error(f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        if isinstance(node, SequenceNode):
+            return [self._convert(item, (*place, at)) for at, item in enumerate(node.value)]
+        if isinstance(node, MappingNode):
+            return self._convert_mapping(node, place)
+        in_list = isinstance(place[-1], int)
+        return None if str(node.tag).endswith(":null") and not in_list else node.value
+
+    def _convert_mapping(self, node: MappingNode, place: Place) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise self.error("a key must be text. Quote values that hold { or [.", *place)
+            self._lines[(*place, key.value)] = key.start_mark.line + 1
+            if key.value in own:
+                raise self.error("this key is given twice", *place, key.value)
+            own[key.value] = self._convert(value, (*place, key.value))
+        merged = own.pop("<<", {})
+        for inherited in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(inherited, dict):
+                raise self.error("only mappings can be merged", *place, "<<")
+            own = inherited | own
+        return own
+
+    def _explain(self, detail: ErrorDetails, base: Place) -> str:
+        place = (*base, *detail["loc"], *detail.get("ctx", {}).get("place", ()))
+        problem = detail["msg"].removeprefix("Value error, ")
+        if detail["type"] == "missing":
+            problem = f"`{place[-1]}` is missing"
+        elif detail["type"] in ("model_type", "dict_type"):
+            problem = "expected `key: value` settings"
+        return self._describe(problem, place)
+
+    def _describe(self, problem: str, place: Sequence[str | int]) -> str:
+        # pydantic's paths also name union members, which are not in the file.
+        known: Place = ()
+        for step in place:
+            if (*known, step) in self._lines:
+                known = (*known, step)
+        keys = ".".join(step for step in known if isinstance(step, str))
+        return f"{self.path}:{self._lines[known]}: {keys}{': ' if keys else ''}{problem}"

@@ -1,0 +1,134 @@
+"""Loading each new file into the raw table, once and whole."""
+
+import glob
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import find_name
+from dq_pipeline.load.deliveries import LOADS, Deliveries, Load
+from dq_pipeline.load.raw import ORIGIN_COLUMNS, raw_name
+from dq_pipeline.load.reading import open_sheet
+from dq_pipeline.load.sheet import Sheet, UnreadableFile
+from dq_pipeline.load.source import Source
+from dq_pipeline.warehouse.sql import ColumnType, sql
+from dq_pipeline.warehouse.store import Step, Store, utc_now
+
+
+def load_files(store: Store, source: Source) -> Step:
+    loader = _Loader(store, source)
+    deliveries = loader.deliveries
+    recorded = len(deliveries.events)
+    try:
+        # Known names go first, so that bytes which moved to a new name are seen to have left.
+        for name in sorted(loader.files, key=lambda n: (n not in deliveries.latest, len(n), n)):
+            loader.take(name)
+    finally:
+        store.append(LOADS, deliveries.events[recorded:])
+    latest = [deliveries.latest[name] for name in sorted(loader.files)]
+    failures = [event.message for event in latest if event.status == "failed"]
+    if not deliveries.readings:
+        where = ", ".join(str(source.folder / pattern) for pattern in source.files)
+        raise DqError("\n".join(map(str, failures)) or f"No file matches {where}.")
+    return store.finish(
+        "load",
+        fingerprint(deliveries.current(), list(deliveries.readings)),
+        files=len(latest),
+        failures=failures,
+        skipped=[f"{e.file}: {e.message}" for e in latest if e.status == "skipped"],
+    )
+
+
+class _Loader:
+    def __init__(self, store: Store, source: Source) -> None:
+        self._store = store
+        self._options = source.read_options
+        self._raw = raw_name(store)
+        self.deliveries = Deliveries.of(store, source.mode)
+        self.files = {
+            Path(name).as_posix(): source.folder / name
+            for pattern in source.files
+            for name in glob.glob(pattern, root_dir=source.folder, recursive=True)
+            if (source.folder / name).is_file()
+        }
+
+    def take(self, name: str) -> None:
+        path = self.files[name]
+        options = self._options.model_dump(exclude_defaults=True)
+        before = self.deliveries.latest.get(name)
+        signature = None
+        try:
+            status = path.stat()
+            signature = fingerprint(status.st_size, status.st_mtime_ns, status.st_ctime_ns, options)
+            if before and before.signature == signature:
+                return
+            with path.open("rb") as content:
+                content_hash = hashlib.file_digest(content, "sha256").hexdigest()
+            # Other read options make other rows of the same bytes.
+            load_id = (fingerprint(content_hash, options) if options else content_hash)[:16]
+            outcome = self._known(name, load_id) or self._read(name, load_id)
+            self._record(name, signature, load_id=load_id, content_hash=content_hash, **outcome)
+        except UnreadableFile as error:
+            self._record(name, signature, status="failed", message=str(error))
+        except OSError as error:
+            self._record(name, None, status="failed", message=f"{name}: {error.strerror or error}")
+
+    def _known(self, name: str, load_id: str) -> dict[str, Any] | None:
+        if load_id not in self.deliveries.readings:
+            return None
+        owner = self.deliveries.owner(load_id)
+        if owner == name:
+            return {"status": "unchanged"}
+        if owner is None and self.deliveries.holds.get(name) != load_id:
+            return {"status": "restored"}
+        if owner and owner not in self.files:
+            return {"status": "renamed", "message": f"was {owner}"}
+        original = owner or self.deliveries.readings[load_id].file
+        return {"status": "skipped", "message": f"same content as {original}"}
+
+    def _read(self, name: str, load_id: str) -> dict[str, Any]:
+        warehouse = self._store.warehouse
+        with open_sheet(self.files[name], name, self._options) as sheet:
+            names = self._make_room(sheet.header)
+            # A run that died between loading a file and recording it left the rows there.
+            left = sql(
+                "SELECT 1 AS one FROM $raw WHERE _load = $id",
+                raw=self._store.table(self._raw),
+                id=load_id,
+            )
+            rows = warehouse.count(left) or self._append(sheet, names, name, load_id)
+        return {"status": "loaded", "row_count": rows, "header": json.dumps(sheet.header)}
+
+    def _make_room(self, header: list[str]) -> list[str]:
+        """The raw table's name for each column, adding those that it lacks."""
+        warehouse = self._store.warehouse
+        as_text: dict[str, ColumnType] = dict.fromkeys(header, "text")
+        table = self._store.create(self._raw, {**as_text, **ORIGIN_COLUMNS})
+        stored = [found.name for found in warehouse.columns(table)]
+        found = {name: find_name(warehouse.stored_name(name), stored) for name in header}
+        warehouse.add_columns(table, {name: "text" for name in header if not found[name]})
+        return [found[name] or name for name in header]
+
+    def _append(self, sheet: Sheet, names: list[str], file: str, load_id: str) -> int:
+        as_text: dict[str, ColumnType] = dict.fromkeys(names, "text")
+        now = utc_now()
+        with self._store.appending(self._raw, {**as_text, **ORIGIN_COLUMNS}) as staged:
+            for cells, lines, unparsed in sheet.chunks:
+                size = len(lines)
+                numbers = pa.array(range(staged.rows + 1, staged.rows + size + 1)).cast(pa.string())
+                ids = pc.binary_join_element_wise(load_id, pc.ascii_lpad(numbers, 10, "0"), "-")
+                same = [pa.repeat(value, size) for value in (file, load_id, now)]
+                staged.add_arrays([*cells, ids, same[0], lines, *same[1:], unparsed])
+            return staged.rows
+
+    def _record(self, name: str, signature: str | None, **outcome: Any) -> None:
+        event = dict.fromkeys(Load._fields) | outcome
+        event |= {"position": len(self.deliveries.events) + 1, "file": name, "signature": signature}
+        event |= {"run_id": self._store.run_id, "loaded_at": utc_now()}
+        self.deliveries.add(Load._make(event.values()))

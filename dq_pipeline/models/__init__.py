@@ -1,0 +1,1 @@
+"""Fillers and judges, one file per model type."""

@@ -1,0 +1,162 @@
+"""What a filler and a judge are given, and what they give back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.resources import files
+from json import dumps
+from string import Template
+from typing import Any, ClassVar, NamedTuple
+
+from pydantic import Field
+
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.settings import Catalog, Settings
+from dq_pipeline.models.mentions import Mentions
+from dq_pipeline.warehouse.base import Warehouse
+
+
+class KnownRow(NamedTuple):
+    """A text from rows whose value is not blank."""
+
+    text: str
+    value: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Task:
+    """One column to fill."""
+
+    column: str
+    question: str
+    claim: str
+    """A sentence with `{value}` in it, true if the value is right."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    known: Sequence[KnownRow] = ()
+    """A sample of the table, given only to models that learn from it."""
+    _mentions: dict[tuple[str, ...], Mentions] = field(default_factory=dict, compare=False)
+
+    @cached_property
+    def known_fingerprint(self) -> str:
+        return fingerprint(self.known)
+
+    def mentions(self, allowed: tuple[str, ...]) -> Mentions:
+        if allowed not in self._mentions:
+            self._mentions[allowed] = Mentions(allowed, self.aliases)
+        return self._mentions[allowed]
+
+    def shortlist(self, text: str, allowed: tuple[str, ...], size: int) -> list[str]:
+        return self.mentions(allowed).shortlist(text, allowed, size)
+
+    def claim_for(self, value: str) -> str:
+        return self.claim.replace("{value}", value)
+
+    def template(self, name: str) -> Template:
+        return Template((files(__package__) / "prompts" / f"{name}.txt").read_text("utf-8").strip())
+
+
+class Question(NamedTuple):
+    text: str
+    allowed: tuple[str, ...]
+
+
+class Case(NamedTuple):
+    """A proposal to judge."""
+
+    text: str
+    value: str
+    allowed: tuple[str, ...]
+
+
+class Reply(NamedTuple):
+    """A filler's answer, not yet validated: JSON such as `{"value": "x"}` or `{"value": null}`."""
+
+    json: str
+    tokens: int = 0
+
+    @classmethod
+    def of(cls, value: str | None) -> "Reply":
+        return cls(dumps({"value": value}))
+
+
+class Assessment(NamedTuple):
+    """A judge's support for a value, and for the best other value, from 0 to 1."""
+
+    score: float
+    reason: str
+    rival: str | None = None
+    rival_score: float = 0.0
+    tokens: int = 0
+
+
+class Failure(NamedTuple):
+    """No usable answer. It is not stored, so the next run asks again."""
+
+    cause: str
+    tokens: int = 0
+
+
+class ModelUnavailable(Exception):
+    """The model cannot answer anything for now."""
+
+
+class Model(ABC):
+    """Results may come in any order, each with the index of what it answers."""
+
+    @abstractmethod
+    def fill(
+        self, task: Task, questions: Sequence[Question]
+    ) -> Iterator[tuple[int, Reply | Failure]]: ...
+
+    @abstractmethod
+    def judge(
+        self, task: Task, cases: Sequence[Case]
+    ) -> Iterator[tuple[int, Assessment | Failure]]: ...
+
+
+class ModelSettings(Settings):
+    type: str
+    max_calls: int | None = Field(None, ge=0)
+    """The most calls in one run of a pipeline. What is left stays pending."""
+    threshold: float = Field(0.5, gt=0, le=1)
+    """As judge: the lowest score that is accepted."""
+    margin: float = Field(0.1, ge=0, le=1)
+    """As judge: by how much the value must beat the best other value."""
+
+    learns_from_table: ClassVar[bool] = False
+    seconds_unsaved: ClassVar[float] = 0.0
+    """How long answers may wait to be stored; more than 0 only where they are cheap."""
+    fill_prompts: ClassVar[tuple[str, ...]] = ()
+    judge_prompts: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, *, name: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if name:
+            MODELS.add(name, cls)
+
+    @property
+    def language_model(self) -> str | None:
+        """The model's name, if it is a language model."""
+        return None
+
+    @property
+    def label(self) -> str:
+        """What provenance columns call it."""
+        return self.language_model or self.type
+
+    def fill_prompt_hash(self, task: Task) -> str:
+        templates = [task.template(name).template for name in self.fill_prompts]
+        return fingerprint(templates, task.question, task.claim)[:12]
+
+    def judge_prompt_hash(self, task: Task) -> str:
+        templates = [task.template(name).template for name in self.judge_prompts]
+        return fingerprint(templates, task.question, task.claim)[:12]
+
+    @abstractmethod
+    def open(self, warehouse: Warehouse, schema: str) -> Model:
+        """Called only when there is something to ask. May raise `ModelUnavailable`."""
+
+
+MODELS: Catalog[ModelSettings] = Catalog("model type", "dq_pipeline.models")

@@ -1,0 +1,124 @@
+"""Asking a model only what it has not answered before."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple, TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from dq_pipeline.models.base import (
+    Assessment,
+    Failure,
+    Model,
+    ModelSettings,
+    ModelUnavailable,
+    Reply,
+)
+from dq_pipeline.warehouse.sql import column, is_in
+from dq_pipeline.warehouse.store import Ledger, Store
+
+
+class Answer(NamedTuple):
+    cache_key: str
+    column_name: str
+    input_text: str
+    model: str
+    prompt_hash: str
+    value: str | None
+    answered_at: datetime
+
+
+class Verdict(NamedTuple):
+    cache_key: str
+    column_name: str
+    input_text: str
+    value: str
+    judge: str
+    score: float
+    rival: str | None
+    rival_score: float
+    reason: str
+    judged_at: datetime
+
+
+ANSWERS = Ledger("dq_answers", Answer)
+VERDICTS = Ledger("dq_verdicts", Verdict)
+
+Stored = TypeVar("Stored", Answer, Verdict)
+Asked = TypeVar("Asked")
+Given = TypeVar("Given", Reply, Assessment)
+
+
+class CachedModel:
+    """One model for the length of a run: opened late, capped, and never asked twice."""
+
+    def __init__(self, settings: ModelSettings, store: Store) -> None:
+        self.settings = settings
+        self.calls = 0
+        self.tokens = 0
+        self._store = store
+        self._model: Model | None = None
+        self._down: Failure | None = None
+
+    def results(
+        self,
+        ledger: Ledger[Stored],
+        requests: dict[str, Asked],
+        call: Callable[[Model, Sequence[Asked]], Iterator[tuple[int, Given | Failure]]],
+        keep: Callable[[str, Asked, Given], Stored | Failure],
+    ) -> dict[str, Stored | Failure]:
+        """The outcome for each cache key. `keep` validates a new result, to be stored."""
+        wanted = self._store.query(ledger).where(is_in(column("cache_key"), requests))
+        found: dict[str, Stored | Failure] = {
+            record.cache_key: record for record in self._store.read(ledger, wanted)
+        }
+        keys = [key for key in requests if key not in found]
+        if self.settings.max_calls is not None:
+            keys = keys[: max(0, self.settings.max_calls - self.calls)]
+        unsaved: list[Stored] = []
+        saved_at = time.monotonic()
+        # Only what was slow to get is worth a write of its own.
+        patience = max(self._store.warehouse.seconds_between_writes, self.settings.seconds_unsaved)
+        try:
+            for index, result in self._arrivals([requests[key] for key in keys], call):
+                key = keys[index]
+                outcome = (
+                    result if isinstance(result, Failure) else keep(key, requests[key], result)
+                )
+                found[key] = outcome
+                if not isinstance(outcome, Failure):
+                    unsaved.append(outcome)
+                if unsaved and time.monotonic() - saved_at >= patience:
+                    batch, unsaved = unsaved, []
+                    self._store.append(ledger, batch)
+                    self._store.warehouse.release_for_others()
+                    saved_at = time.monotonic()
+        finally:
+            if unsaved:
+                self._store.append(ledger, unsaved)
+        unasked = self._down or Failure(f"reached max_calls ({self.settings.max_calls})")
+        return {key: found.get(key, unasked) for key in requests}
+
+    def _arrivals(
+        self,
+        requests: Sequence[Asked],
+        call: Callable[[Model, Sequence[Asked]], Iterator[tuple[int, Given | Failure]]],
+    ) -> Iterator[tuple[int, Given | Failure]]:
+        if not requests or self._down:
+            return
+        self._store.warehouse.release_for_others()
+        parts = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        with Progress(*parts, console=Console(stderr=True)) as progress:
+            bar = progress.add_task(f"Asking {self.settings.label}", total=len(requests))
+            try:
+                if self._model is None:
+                    self._model = self.settings.open(self._store.warehouse, self._store.schema)
+                for index, result in call(self._model, requests):
+                    self.calls += 1
+                    self.tokens += result.tokens
+                    progress.advance(bar)
+                    yield index, result
+            except ModelUnavailable as error:
+                self._down = Failure(str(error))

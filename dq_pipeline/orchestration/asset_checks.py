@@ -1,0 +1,90 @@
+"""Checks as Dagster asset checks."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import dagster as dg
+
+from dq_pipeline.checks.base import Check, RowRule
+from dq_pipeline.checks.evaluate import failing_rows
+from dq_pipeline.checks.plan import aggregate
+from dq_pipeline.checks.result import Result, worst_of_each
+from dq_pipeline.checks.scope import Scope
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.orchestration.metadata import code_block, preview, table_of
+from dq_pipeline.project.steps import Scopes, Steps
+
+_SQL_LENGTH = 20_000
+_GROUPS_SHOWN = 50
+
+
+def check_specs(asset: dg.AssetKey, checks: Sequence[Check]) -> list[dg.AssetCheckSpec]:
+    return [
+        dg.AssetCheckSpec(
+            check.name, asset=asset, description=check.describe(), blocking=check.block
+        )
+        for check in checks
+    ]
+
+
+def check_results(
+    steps: Steps, asset: dg.AssetKey, scopes: Scopes, results: Sequence[Result]
+) -> list[dg.AssetCheckResult]:
+    """One for each check: its worst group."""
+    scoped = {check.name: (check, scope) for check, scope in scopes}
+    reports = []
+    for name, worst in worst_of_each(results).items():
+        metadata = _figures(worst, [result for result in results if result.check == name])
+        passed = not worst.failed and worst.finding.status != "warn"
+        if name in scoped and not passed:
+            with suppress(DqError):  # The verdict already says why its SQL cannot run.
+                _add_evidence(steps, *scoped[name], worst, metadata)
+        reports.append(
+            dg.AssetCheckResult(
+                passed=passed,
+                asset_key=asset,
+                check_name=name,
+                severity=dg.AssetCheckSeverity.ERROR
+                if worst.failed
+                else dg.AssetCheckSeverity.WARN,
+                description=worst.finding.message,
+                metadata=metadata,
+            )
+        )
+    return reports
+
+
+def _figures(worst: Result, groups: Sequence[Result]) -> dict[str, Any]:
+    found = worst.finding
+    figures: dict[str, Any] = {
+        "status": found.status,
+        "rows": found.rows,
+        "worst_group": worst.group,
+    }
+    if found.value is not None and math.isfinite(found.value):
+        figures["value"] = float(found.value)
+    if found.rows and found.failing_rows is not None:
+        figures["failing_rows"] = found.failing_rows
+        figures["passing_percent"] = 100 * (found.rows - found.failing_rows) / found.rows
+    if worst.group is not None:
+        ranked = sorted(groups, key=lambda result: result.rank)[:_GROUPS_SHOWN]
+        rows = ((one.group, one.finding.status, one.finding.message) for one in ranked)
+        figures["groups"] = table_of(("group", "status", "finding"), rows)
+    return {name: value for name, value in figures.items() if value is not None}
+
+
+def _add_evidence(
+    steps: Steps, check: Check, scope: Scope, worst: Result, metadata: dict[str, Any]
+) -> None:
+    if isinstance(check, RowRule):
+        query = failing_rows(check, scope, worst.group)
+    elif figures := check.figures(scope):
+        query = aggregate(scope.relation, scope.groups, list(figures.values()))
+    else:
+        return
+    text = steps.store.sql_for_people(query)
+    metadata["sql"] = code_block(text[:_SQL_LENGTH] + " …" * (len(text) > _SQL_LENGTH), "sql")
+    if worst.finding.failing_rows:
+        metadata["failing_rows_sample"] = preview(steps, list(scope.relation.columns), query)

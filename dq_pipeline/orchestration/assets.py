@@ -1,0 +1,191 @@
+"""A pipeline's assets. Each evaluates its own checks, in the same step."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import dagster as dg
+
+from dq_pipeline.checks import history
+from dq_pipeline.clean.build import clean_table
+from dq_pipeline.load.raw import whole_raw_table
+from dq_pipeline.orchestration.asset_checks import check_results, check_specs
+from dq_pipeline.orchestration.keys import Keys
+from dq_pipeline.orchestration.metadata import table_metadata, table_of
+from dq_pipeline.orchestration.resources import RESOURCE_KEY, failure, steps_of
+from dq_pipeline.project.pipeline import Pipeline, Step
+from dq_pipeline.project.project import Project
+from dq_pipeline.project.steps import Steps
+from dq_pipeline.publish.proofs import Balance
+from dq_pipeline.publish.publisher import Publication, published_name, published_step
+from dq_pipeline.repair.proposals import AI_FILLS
+
+Metadata = dict[str, Any]
+Event = dg.MaterializeResult[None] | dg.AssetCheckResult
+
+
+def _load(steps: Steps) -> Metadata:
+    facts = steps.load().facts
+    skipped = {"skipped_files": "\n".join(facts["skipped"][:50])} if facts["skipped"] else {}
+    return {
+        **table_metadata(steps, whole_raw_table(steps.store)),
+        "files": facts["files"],
+        **skipped,
+    }
+
+
+def _clean(steps: Steps) -> Metadata:
+    rebuilt = steps.clean().run_id == steps.store.run_id
+    return {**table_metadata(steps, clean_table(steps.store)), "rebuilt": rebuilt}
+
+
+def _sum_up(steps: Steps) -> Metadata:
+    store = steps.store
+    store.ensure(history.HISTORY)
+    names = {check.name for check in steps.pipeline.all_checks}
+    latest = [one for one in history.latest(store) if one.check_name in names]
+    rows = ((one.check_name, one.group_value, one.status, one.message) for one in latest[:200])
+    return {
+        **table_metadata(steps, store.relation(history.HISTORY.name, history.HISTORY.columns)),
+        **Counter(one.status for one in latest),
+        "preview": table_of(("check", "group", "status", "finding"), rows),
+    }
+
+
+def _fill(steps: Steps) -> Metadata:
+    step, cost = steps.filling.build()
+    cells = {name: step.facts["rows"].get(name, 0) for name in ("accepted", "in_review", "pending")}
+    table = steps.store.relation(AI_FILLS.name, AI_FILLS.columns)
+    return {**table_metadata(steps, table), **cells, **cost}
+
+
+def _published(steps: Steps) -> Metadata:
+    step = published_step(steps.store)
+    table = steps.store.relation(published_name(steps.store), step.facts["columns"])
+    return {
+        **table_metadata(steps, table),
+        **Balance(*step.facts["balance"])._asdict(),
+        "filled": step.facts["filled"],
+        "rebuilt": step.run_id == steps.store.run_id,
+    }
+
+
+class PipelineAssets:
+    def __init__(self, project: Project, pipeline: Pipeline) -> None:
+        self._project = project
+        self._pipeline = pipeline
+        self._keys = Keys.of(pipeline)
+
+    def definitions(self) -> Iterator[dg.AssetsDefinition | dg.AssetSpec]:
+        pipeline, keys = self._pipeline, self._keys
+        if pipeline.source.files:
+            about = "Every row of every file, as text, with its file and line. Only appended to."
+            yield self._asset(
+                keys.raw, [keys.upstream] if keys.upstream else [], about, "raw", _load
+            )
+        else:
+            if not keys.upstream:
+                about = f"The source table {pipeline.source.table}, which is only read."
+                yield self._spec(keys.raw, [], about)
+            yield self._source_checks()
+        if pipeline.publishes:
+            about = "Typed, folded and corrected. It never holds a model's value."
+            yield self._asset(keys.clean, [keys.raw], about, "clean", _clean)
+        checked = keys.clean if pipeline.publishes else keys.raw
+        yield self._asset(keys.results, [checked], "The history of every check.", None, _sum_up)
+        if pipeline.filled:
+            about = "What the models proposed for each blank, with the judge's score and verdict."
+            yield self._asset(keys.fills, [keys.results], about, "fills", _fill)
+        if pipeline.publishes:
+            about = "The published table. Each changed cell says what changed it."
+            last = keys.fills if pipeline.filled else keys.results
+            yield self._asset(keys.published, [last], pipeline.description or about, "judged", None)
+
+    def _spec(self, key: dg.AssetKey, deps: Sequence[dg.AssetKey], about: str) -> dg.AssetSpec:
+        return dg.AssetSpec(
+            key,
+            deps=deps,
+            description=about,
+            group_name=self._pipeline.name,
+            kinds={self._project.target.warehouse.type},
+            skippable=True,
+        )
+
+    def _asset(
+        self,
+        key: dg.AssetKey,
+        deps: Sequence[dg.AssetKey],
+        about: str,
+        step: Step | None,
+        build: Callable[[Steps], Metadata] | None,
+    ) -> dg.AssetsDefinition:
+        @dg.multi_asset(
+            name=key.to_python_identifier(),
+            specs=[self._spec(key, deps, about)],
+            check_specs=check_specs(key, self._pipeline.checks_by_step[step]) if step else [],
+            can_subset=True,
+            required_resource_keys={RESOURCE_KEY},
+        )
+        def asset(context: dg.AssetExecutionContext) -> Iterator[Event]:
+            chosen = {check.name for check in context.selected_asset_check_keys}
+            with steps_of(context, self._project, self._pipeline) as steps:
+                if key in context.selected_asset_keys:
+                    if build is None:
+                        yield from self._publish(steps, chosen)
+                        return
+                    yield _materialized(steps, key, build(steps))
+                if step:
+                    yield from _check(steps, key, step, chosen)
+
+        return asset
+
+    def _publish(self, steps: Steps, chosen: set[str]) -> Iterator[Event]:
+        """The gate runs every check, ticked or not; Dagster hears of the ticked ones."""
+        key = self._keys.published
+        reports: list[dg.AssetCheckResult] = []
+        refusals: list[str] = []
+
+        def report(publication: Publication) -> None:
+            results = [result for result in publication.results if result.check in chosen]
+            reports.extend(check_results(steps, key, publication.checked, results))
+            refusals.extend(publication.refusals)
+
+        steps.publish(report)
+        if not refusals:
+            yield _materialized(steps, key, _published(steps))
+        yield from reports
+        if refusals:
+            raise failure("\n".join([f"{key.path[-1]} was left as it was.", *refusals]))
+
+    def _source_checks(self) -> dg.AssetsDefinition:
+        key = self._keys.raw
+
+        @dg.multi_asset_check(
+            name=f"{self._pipeline.name}_source_checks",
+            specs=check_specs(key, self._pipeline.checks_by_step["raw"]),
+            can_subset=True,
+            required_resource_keys={RESOURCE_KEY},
+        )
+        def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+            chosen = {check.name for check in context.selected_asset_check_keys}
+            with steps_of(context, self._project, self._pipeline) as steps:
+                if self._pipeline.publishes:
+                    steps.load()
+                yield from _check(steps, key, "raw", chosen)
+
+        return checks
+
+
+def _materialized(steps: Steps, key: dg.AssetKey, metadata: Metadata) -> dg.MaterializeResult[None]:
+    scanned = steps.store.warehouse.bytes_scanned
+    cost = {} if scanned is None else {"bytes_scanned": scanned}
+    return dg.MaterializeResult(asset_key=key, metadata=metadata | cost)
+
+
+def _check(
+    steps: Steps, key: dg.AssetKey, step: Step, chosen: set[str]
+) -> list[dg.AssetCheckResult]:
+    checks = [check for check in steps.pipeline.checks_by_step[step] if check.name in chosen]
+    scopes, results = steps.check(step, checks)
+    steps.record(step, results)
+    return check_results(steps, key, scopes, results)

@@ -1,0 +1,33 @@
+"""Everything that Dagster loads for a project."""
+
+import dagster as dg
+
+from dq_pipeline.orchestration.assets import PipelineAssets
+from dq_pipeline.orchestration.resources import RESOURCE_KEY, WarehouseResource
+from dq_pipeline.project.project import Project
+
+
+def project_definitions(project: Project) -> dg.Definitions:
+    assets: list[dg.AssetsDefinition | dg.AssetSpec] = []
+    jobs = []
+    for pipeline in project.pipelines.values():
+        own = list(PipelineAssets(project, pipeline).definitions())
+        assets += own
+        executable = [one for one in own if isinstance(one, dg.AssetsDefinition)]
+        keys = [key for one in executable for key in one.keys]
+        checks = [key for one in executable for key in one.check_keys]
+        jobs.append(
+            dg.define_asset_job(
+                job_name(pipeline.name),
+                dg.AssetSelection.assets(*keys) | dg.AssetSelection.checks(*checks),
+                description=pipeline.description,
+                executor_def=dg.in_process_executor,
+            )
+        )
+    return dg.Definitions(
+        assets=assets, jobs=jobs, resources={RESOURCE_KEY: WarehouseResource.of(project)}
+    )
+
+
+def job_name(pipeline: str) -> str:
+    return f"{pipeline}_job"

@@ -1,0 +1,56 @@
+"""What Dagster shows of a table. Cells go in as table values, never as Markdown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+from sqlglot import exp
+
+from dq_pipeline.project.steps import Steps
+from dq_pipeline.warehouse.sql import Relation, column, select
+
+PREVIEW_ROWS = 10
+_PREVIEW_COLUMNS = 40
+_CELL_LENGTH = 200
+
+
+def table_of(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> dg.TableMetadataValue:
+    shown = list(names)[:_PREVIEW_COLUMNS]
+    records = [dg.TableRecord(dict(zip(shown, map(_cell, row), strict=False))) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in shown]))
+
+
+def preview(steps: Steps, names: Sequence[str], query: exp.Select) -> dg.TableMetadataValue:
+    return table_of(names, steps.store.warehouse.rows(query.limit(PREVIEW_ROWS)))
+
+
+def table_metadata(steps: Steps, table: Relation) -> dict[str, Any]:
+    descriptions: Mapping[str, str | None] = {
+        name: rules.description for name, rules in steps.pipeline.columns.items()
+    }
+    columns = [
+        dg.TableColumn(name, kind, descriptions.get(name)) for name, kind in table.columns.items()
+    ]
+    shown = list(table.columns)[:_PREVIEW_COLUMNS]
+    return {
+        "dagster/table_name": f"{steps.store.schema}.{table.label}",
+        "dagster/row_count": steps.store.warehouse.count(table.source),
+        "dagster/column_schema": dg.TableSchema(columns),
+        "preview": preview(
+            steps, shown, select({name: column(name) for name in shown}, table.source)
+        ),
+    }
+
+
+def code_block(text: str, language: str = "") -> dg.MarkdownMetadataValue:
+    fence = "```"
+    while fence in text:
+        fence += "`"
+    return dg.MetadataValue.md(f"{fence}{language}\n{text}\n{fence}")
+
+
+def _cell(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = str(value)
+    return text if len(text) <= _CELL_LENGTH else f"{text[:_CELL_LENGTH]}…"

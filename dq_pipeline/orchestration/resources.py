@@ -1,0 +1,67 @@
+"""The Dagster resource through which every step reaches the warehouse."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+import dagster as dg
+from pydantic import Field, PrivateAttr
+
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.project import Project
+from dq_pipeline.project.steps import Steps
+
+RESOURCE_KEY = "dq_warehouse"
+
+
+class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
+    """The target's warehouse, reached through dagster-duckdb, dagster-snowflake or dagster-gcp.
+
+    Its settings stay in dq.yaml, so that no credential appears in Dagster.
+    """
+
+    target: str = Field(description="The target in dq.yaml. Shown here, chosen there.")
+    engine: str
+    location: str
+
+    _held: set[str] = PrivateAttr(default_factory=set)
+    _locks: ExitStack = PrivateAttr(default_factory=ExitStack)
+
+    @classmethod
+    def of(cls, project: Project) -> "WarehouseResource":
+        warehouse = project.target.warehouse
+        return cls(target=project.target_name, engine=warehouse.type, location=warehouse.describe())
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        self._locks.close()
+        self._held.clear()
+
+    @contextmanager
+    def steps(self, project: Project, pipeline: Pipeline, run_id: str) -> Iterator[Steps]:
+        """The pipeline stays held until the run ends; the connection, until the step does."""
+        if self.target != project.target_name:
+            raise failure("Choose the target with --target or DQ_TARGET, not in the Launchpad.")
+        settings, tags = project.target.warehouse, {"pipeline": pipeline.name, "run": run_id}
+        warehouse = settings.open(tags)
+        try:
+            if pipeline.name not in self._held:
+                self._locks.enter_context(settings.open(tags).hold(project.schema_of(pipeline)))
+                self._held.add(pipeline.name)
+            yield Steps(project, pipeline, warehouse, run_id)
+        except DqError as error:
+            raise failure(str(error)) from None
+        finally:
+            warehouse.release()
+
+
+def failure(message: str) -> dg.Failure:
+    return dg.Failure(message, allow_retries=False)
+
+
+def steps_of(
+    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext,
+    project: Project,
+    pipeline: Pipeline,
+) -> AbstractContextManager[Steps]:
+    resource: WarehouseResource = getattr(context.resources, RESOURCE_KEY)
+    return resource.steps(project, pipeline, context.run.run_id)

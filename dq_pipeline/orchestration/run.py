@@ -1,0 +1,66 @@
+"""Running pipelines through Dagster, in this process."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import dagster as dg
+from filelock import FileLock
+
+from dq_pipeline.orchestration.definitions import job_name, project_definitions
+from dq_pipeline.orchestration.instance import dagster_home
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.project import Project
+
+_COUNTS = ("loaded", "published", "quarantined", "duplicates", "superseded", "filled", "in_review")
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@dataclass
+class RunReport:
+    pipeline: str
+    facts: dict[str, Any] = field(default_factory=dict)
+    """The metadata of all materializations; later assets win."""
+    checks: list[dg.AssetCheckEvaluation] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        calls = self.facts.get("filler_calls", 0) + self.facts.get("judge_calls", 0)
+        counts = {name: self.facts.get(name, 0) for name in _COUNTS}
+        return {"pipeline": self.pipeline, **counts, "model_calls": calls}
+
+
+def open_instance(project: Project) -> dg.DagsterInstance:
+    home = dagster_home(project)
+    # Two first runs would otherwise both try to create Dagster's tables.
+    with FileLock(home / "dq.lock"):
+        return dg.DagsterInstance.from_config(str(home))
+
+
+def run_pipelines(project: Project, pipelines: Sequence[Pipeline]) -> Iterator[RunReport]:
+    definitions = project_definitions(project)
+    with open_instance(project) as instance:
+        for pipeline in pipelines:
+            job = definitions.resolve_job_def(job_name(pipeline.name))
+            result = job.execute_in_process(_QUIET, instance=instance, raise_on_error=False)
+            yield _report(pipeline, result)
+
+
+def _report(pipeline: Pipeline, result: dg.ExecuteInProcessResult) -> RunReport:
+    report = RunReport(pipeline.name, checks=list(result.get_asset_check_evaluations()))
+    for event in result.get_asset_materialization_events():
+        metadata = event.materialization.metadata
+        if "files" in metadata:
+            report.facts["loaded"] = metadata["dagster/row_count"].value
+        report.facts |= {name: entry.value for name, entry in metadata.items()}
+    for event in result.get_step_failure_events():
+        known, error = event.step_failure_data.user_failure_data, event.step_failure_data.error
+        if known and known.description:
+            report.errors.append(known.description)
+        elif error and error.cls_name == "DagsterAssetCheckFailedError":
+            report.errors.append("A blocking check failed, so what follows it did not run.")
+        elif error:
+            report.errors.append((error.cause or error).to_string())
+    if not result.success and not report.errors:
+        report.errors.append(f"Run {result.run_id} failed. Its log is in `dq ui`.")
+    return report

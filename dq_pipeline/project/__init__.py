@@ -1,0 +1,1 @@
+"""`dq.yaml` and the pipeline files, and the steps they describe."""

@@ -1,0 +1,107 @@
+"""One row's story, from file and line to published cell."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from dq_pipeline.clean.build import clean_table
+from dq_pipeline.clean.changes import CHANGES
+from dq_pipeline.clean.reader import Reader
+from dq_pipeline.clean.settings import ColumnRules
+from dq_pipeline.config.errors import ConfigError, DqError
+from dq_pipeline.config.names import find_name
+from dq_pipeline.load.raw import raw_rows
+from dq_pipeline.project.steps import Steps
+from dq_pipeline.publish.publisher import QUARANTINE, published_name
+from dq_pipeline.repair.proposals import AI_FILLS
+from dq_pipeline.warehouse.sql import Relation, Sql, all_of, column, literal, select, sql
+from dq_pipeline.warehouse.text_sql import cast_plain
+
+MAX_ROWS = 20
+
+
+def explain(steps: Steps, key: Sequence[str]) -> list[dict[str, Any]]:
+    """A story for each row that has this key. Without a `key`, give `_row` or `file:line`."""
+    clean = clean_table(steps.store)
+    rows = _records(steps, clean, _has_key(steps, clean, key))
+    if not rows:
+        raise DqError(f"No row of {steps.pipeline.name} has the key {' '.join(key)}.")
+    return [_story(steps, clean, row) for row in sorted(rows, key=lambda row: row["_row"])]
+
+
+def _has_key(steps: Steps, clean: Relation, key: Sequence[str]) -> Sql:
+    names = steps.pipeline.key
+    if len(key) != (len(names) or 1):
+        raise ConfigError(f"Give one value for each of: {', '.join(names) or 'file:line'}.")
+    if not names:
+        place = "$key IN (_row, _file || ':' || CAST(_line AS TEXT))"
+        return sql(place, key=key[0])
+    conditions = []
+    for written, text in zip(names, key, strict=True):
+        name = clean.name_of(written)
+        kind, listed = clean.columns[name], find_name(name, steps.pipeline.columns) or ""
+        if kind == "other":
+            conditions.append(clean.text(name).eq(literal(text)))
+            continue
+        rules = steps.pipeline.columns.get(listed) or ColumnRules()
+        try:
+            plain = Reader(rules, kind, steps.references.get(listed)).read(text, "")
+        except ValueError as problem:
+            raise ConfigError(f"{name} '{text}' {problem}.") from None
+        conditions.append(
+            column(name).eq(cast_plain(literal(plain), kind, steps.pipeline.timezone))
+        )
+    return all_of(conditions)
+
+
+def _records(steps: Steps, table: Relation, condition: Sql) -> list[dict[str, Any]]:
+    query = select(table.all_columns(), table.source).where(condition).limit(MAX_ROWS)
+    return [dict(zip(table.columns, row, strict=True)) for row in steps.store.warehouse.rows(query)]
+
+
+def _story(steps: Steps, clean: Relation, row: dict[str, Any]) -> dict[str, Any]:
+    store = steps.store
+    this_row = sql("_row = $id", id=row["_row"])
+    raw = raw_rows(store, steps.pipeline.source)
+    loaded = _records(steps, raw.rows, this_row)
+    changes = store.read(CHANGES, store.query(CHANGES).where(sql("row_id = $id", id=row["_row"])))
+    changes.sort(key=lambda change: (change.step, change.column_name))
+    return {
+        "row": row["_row"],
+        "file": row["_file"],
+        "line": row["_line"],
+        "raw": {name: loaded[0][name] for name in raw.names} if loaded else None,
+        "changes": [dict(list(change._asdict().items())[1:-1]) for change in changes],
+        "proposals": _proposals(steps, clean, this_row),
+        **_destination(steps, this_row),
+    }
+
+
+def _proposals(steps: Steps, clean: Relation, this_row: Sql) -> list[dict[str, Any]]:
+    store, found = steps.store, []
+    for gaps in steps.filling.gaps:
+        if f"{gaps.name}_source" not in clean.columns:
+            continue
+        keys = {"text": gaps.input_text(clean), "within": gaps.within_value(clean)}
+        blank = select(keys, clean.source).where(all_of([this_row, gaps.is_blank()]))
+        for text, within in store.warehouse.rows(blank):
+            same = "column_name = $name AND input_text = $text AND within_value = $within"
+            query = store.query(AI_FILLS).where(sql(same, name=gaps.name, text=text, within=within))
+            found += sorted(store.read(AI_FILLS, query), key=lambda proposal: proposal.attempt)
+    return [proposal._asdict() for proposal in found]
+
+
+def _destination(steps: Steps, this_row: Sql) -> dict[str, Any]:
+    store = steps.store
+    if step := store.step("publish"):
+        places = {
+            "published": store.relation(published_name(store), step.facts["columns"]),
+            "quarantined": store.relation(QUARANTINE, step.facts["quarantine_columns"]),
+        }
+        for outcome, table in places.items():
+            for row in _records(steps, table, this_row):
+                shown = step.facts["columns"].keys() - {"_row"}
+                values = {name: value for name, value in row.items() if name in shown}
+                reasons = json.loads(row.get("_reasons", "[]"))
+                return {"outcome": outcome, "reasons": reasons, "values": values}
+    return {"outcome": "not published yet", "reasons": [], "values": {}}

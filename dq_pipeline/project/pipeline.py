@@ -1,0 +1,168 @@
+"""A pipeline file."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+
+from dq_pipeline.checks import standing
+from dq_pipeline.checks.accepted_values import AcceptedValues
+from dq_pipeline.checks.base import AnyCheck, Check
+from dq_pipeline.checks.limits import Allowance, Tolerance
+from dq_pipeline.checks.result import Stage
+from dq_pipeline.checks.scope import Window
+from dq_pipeline.clean.settings import Cleaning, type_check_name
+from dq_pipeline.config.names import name_key
+from dq_pipeline.config.settings import OneOrMore, mistake
+from dq_pipeline.config.yaml_file import YamlFile
+from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
+from dq_pipeline.repair.fill import ModelsAnswer
+from dq_pipeline.repair.settings import RepairRules
+
+_OWN_TABLES = (
+    *("quality_results", "ai_fills", "quarantine", "changes", "duplicates", "loads"),
+    *("review_queue", "decisions", "placeholders"),
+)
+Step = Stage | Literal["fills"]
+
+
+def _identifier(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,99}", name):
+        raise ValueError("use up to 100 letters, digits and underscores, starting with a letter")
+    return name
+
+
+Identifier = Annotated[str, AfterValidator(_identifier)]
+
+
+class Column(RepairRules):
+    optional: bool = False
+    """NULL passes this column's row rules, and the source may lack the column."""
+    checks: OneOrMore[AnyCheck] = []
+
+
+class Pipeline(Cleaning):
+    name: Identifier
+    description: str | None = None
+    owner: str | None = None
+    schema_name: Identifier | None = Field(None, alias="schema")
+    """Its own warehouse schema and Dagster key prefix. One pipeline may leave it out."""
+    dialect: Literal["duckdb", "snowflake", "bigquery", "postgres"] = "duckdb"
+    """The dialect of the SQL in this file."""
+    window: Window | None = None
+    """Check recent rows only."""
+    max_quarantined: Tolerance | None = None
+    """Default 20%, once the table has more than 100 rows."""
+    columns: dict[str, Annotated[Column, BeforeValidator(lambda given: given or {})]] = {}
+    checks: OneOrMore[AnyCheck] = []
+
+    _path: Path = PrivateAttr()
+
+    @classmethod
+    def read(cls, file: YamlFile) -> "Pipeline":
+        given: dict[str, Any] = dict(file.data)
+        if "source" in given:
+            given["source"] = file.with_environment(given["source"], "source")
+        dialect = given.get("dialect")
+        known = dialect if dialect in ("snowflake", "bigquery", "postgres") else "duckdb"
+        pipeline = file.parse(cls, given, dialect=known)
+        pipeline._path = file.path
+        return pipeline
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def filled(self) -> list[str]:
+        return [name for name, rules in self.columns.items() if rules.fill]
+
+    @property
+    def publishes(self) -> bool:
+        """False for a table that is only monitored where it stands."""
+        return bool(
+            self.source.files
+            or self.source.missing
+            or self.corrections
+            or any(rules.changes_values for rules in self.columns.values())
+            or any(check.holds_back for _, check in self._written())
+        )
+
+    @cached_property
+    def checks_by_step(self) -> dict[Step, list[Check]]:
+        """Standing checks first, then those in the file."""
+        steps: dict[Step, list[Check]] = {"raw": [], "clean": [], "fills": [], "judged": []}
+        for step, check in self._standing():
+            steps[step].append(check)
+        for _, check in self._written():
+            steps[check.stage if self.publishes else "raw"].append(check)
+        return steps
+
+    @property
+    def all_checks(self) -> list[Check]:
+        return [check for checks in self.checks_by_step.values() for check in checks]
+
+    def _written(self) -> Iterator[tuple[tuple[str | int, ...], Check]]:
+        for name, rules in self.columns.items():
+            for at, check in enumerate(rules.checks):
+                yield ("columns", name, "checks", at), check
+        for at, check in enumerate(self.checks):
+            yield ("checks", at), check
+
+    def _standing(self) -> Iterator[tuple[Step, Check]]:
+        if self.source.table:
+            yield "raw", standing.SourceReadable(name="source_readable", stage="raw", block=True)
+        else:
+            yield "raw", standing.FilesReadable(name="files_readable", stage="raw")
+            yield (
+                "raw",
+                standing.UnparsedLine(name=standing.UNPARSED_LINE, stage="raw", warn=Allowance(0)),
+            )
+        for name, rules in self.columns.items():
+            if rules.type not in (None, "text"):
+                yield (
+                    "clean",
+                    standing.TypeHolds(name=type_check_name(name), quarantine=True).attach(name),
+                )
+        if self.corrections:
+            yield "clean", standing.CorrectionsApply(name="corrections_apply")
+        if self.filled:
+            yield "fills", ModelsAnswer(name="models_answer", stage="judged")
+            yield "judged", NoUnjudgedValues(name="no_unjudged_values", stage="judged", block=True)
+        if self.publishes:
+            yield "judged", RowBalance(name="row_balance", stage="judged", block=True)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.name.lower() in _OWN_TABLES or self.name.lower().startswith("dq_"):
+            raise mistake("dq uses this name for a table of its own. Choose another.", "name")
+        if self.corrections and not self.key:
+            raise mistake("corrections need the pipeline's `key` to find their rows", "corrections")
+        claimed: dict[str, str] = {}
+        for name, rules in self.columns.items():
+            for header in (name, *rules.also_named):
+                if claimed.setdefault(name_key(header), name) != name:
+                    problem = f"'{header}' already means column '{claimed[name_key(header)]}'"
+                    raise mistake(problem, "columns", name)
+            if rules.fill and name_key(name) in map(name_key, rules.fill.sources):
+                raise mistake("a column cannot be filled from itself", "columns", name, "fill")
+        self._attach_checks()
+        return self
+
+    def _attach_checks(self) -> None:
+        names = {check.name for _, check in self._standing()}
+        for place, check in self._written():
+            subject = str(place[1]) if place[0] == "columns" else None
+            rules = self.columns[subject] if subject else None
+            try:
+                check.attach(subject, bool(rules and rules.optional))
+            except ValueError as problem:
+                raise mistake(str(problem), *place) from None
+            if isinstance(check, AcceptedValues) and not (check.values or (rules and rules.values)):
+                raise mistake("give `values`, here or on the column", *place)
+            if check.name in names:
+                raise mistake(f"two checks are called '{check.name}'. Give one a `name`.", *place)
+            names.add(check.name)

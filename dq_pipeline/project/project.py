@@ -1,0 +1,105 @@
+"""A project: `dq.yaml`, its chosen target and its pipelines."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from dq_pipeline.config.errors import ConfigError, nearest
+from dq_pipeline.config.settings import OneOrMore, Settings
+from dq_pipeline.config.yaml_file import YamlFile
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.target import Target
+
+PROJECT_FILE = "dq.yaml"
+
+
+class ProjectFile(Settings):
+    pipelines: OneOrMore[str] = ["pipelines"]
+    """Folders searched for `*.yaml`."""
+    target: str | None = None
+    """The default target; `--target` and `DQ_TARGET` override it."""
+    targets: dict[str, Any] = Field(min_length=1)
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    target_name: str
+    target: Target
+    pipelines: dict[str, Pipeline]
+
+    @classmethod
+    def load(cls, folder: str | Path | None = None, target: str | None = None) -> "Project":
+        root = Path(folder or os.environ.get("DQ_PROJECT") or ".").expanduser().resolve()
+        if not (root / PROJECT_FILE).is_file():
+            raise ConfigError(
+                f"There is no {PROJECT_FILE} in {root}. Point --project at a project, "
+                "or make one with `dq init DIR`."
+            )
+        file = YamlFile(root / PROJECT_FILE)
+        settings = file.parse(ProjectFile, file.data)
+        name = _chosen_target(file, settings, target or os.environ.get("DQ_TARGET"))
+        given = file.with_environment(settings.targets[name], "targets", name)
+        chosen = file.parse(Target, given, "targets", name)
+        return cls(root, name, chosen, _read_pipelines(file, settings, chosen))
+
+    @property
+    def state_folder(self) -> Path:
+        return self.folder / ".dq"
+
+    def schema_of(self, pipeline: Pipeline) -> str:
+        return self.target.warehouse.schema_for(pipeline.schema_name)
+
+    def select(self, names: Sequence[str]) -> list[Pipeline]:
+        """The named pipelines, or all."""
+        for name in names:
+            if name not in self.pipelines:
+                raise ConfigError(f"There is no pipeline '{name}'. {nearest(name, self.pipelines)}")
+        return [self.pipelines[name] for name in dict.fromkeys(names or self.pipelines)]
+
+
+def _chosen_target(file: YamlFile, settings: ProjectFile, asked: str | None) -> str:
+    name = asked or file.with_environment(settings.target, "target")
+    if name is None and len(settings.targets) == 1:
+        return next(iter(settings.targets))
+    if name is None:
+        raise file.error(f"set `target` to one of: {', '.join(settings.targets)}", "targets")
+    if name not in settings.targets:
+        problem = f"there is no target '{name}'. {nearest(name, settings.targets)}"
+        raise file.error(problem, "targets" if asked else "target")
+    return str(name)
+
+
+def _pipeline_paths(file: YamlFile, settings: ProjectFile) -> list[Path]:
+    paths: list[Path] = []
+    for written in settings.pipelines:
+        place = file.path.parent / written
+        if not place.exists():
+            raise file.error(f"there is no folder {place}", "pipelines")
+        found = [place] if place.is_file() else [*place.rglob("*.yaml"), *place.rglob("*.yml")]
+        visible = (
+            p for p in found if not any(s.startswith(".") for s in p.relative_to(place).parts)
+        )
+        paths += sorted(path for path in visible if path != file.path)
+    if not paths:
+        raise file.error(f"no *.yaml file is in: {', '.join(settings.pipelines)}", "pipelines")
+    return list(dict.fromkeys(paths))
+
+
+def _read_pipelines(file: YamlFile, settings: ProjectFile, target: Target) -> dict[str, Pipeline]:
+    names: dict[str, Pipeline] = {}
+    schemas: dict[str, Pipeline] = {}
+    for path in _pipeline_paths(file, settings):
+        written = YamlFile(path)
+        pipeline = Pipeline.read(written)
+        schema = target.warehouse.schema_for(pipeline.schema_name).lower()
+        if (other := names.setdefault(pipeline.name.lower(), pipeline)) is not pipeline:
+            raise written.error(f"{other.path} has the same name", "name")
+        if (other := schemas.setdefault(schema, pipeline)) is not pipeline:
+            problem = f"{other.path} uses the same schema. Add `schema: {pipeline.name}`."
+            raise written.error(problem, "schema")
+    return {pipeline.name: pipeline for pipeline in names.values()}

@@ -1,0 +1,1 @@
+"""Final values, quarantine, the row balance and the gate."""

@@ -1,0 +1,145 @@
+"""Final values: the clean table with accepted fills, split into published and quarantined rows."""
+
+import json
+from collections.abc import Sequence
+
+from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.plan import lifted
+from dq_pipeline.checks.scope import Context
+from dq_pipeline.checks.standing import UNPARSED_LINE
+from dq_pipeline.clean.build import clean_table
+from dq_pipeline.clean.changes import changed_cells
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.repair.gaps import Gaps
+from dq_pipeline.repair.proposals import AI_FILLS
+from dq_pipeline.warehouse.sql import (
+    Columns,
+    ColumnType,
+    Relation,
+    Sql,
+    any_of,
+    cast,
+    column,
+    concat,
+    left_join,
+    select,
+    sql,
+    union_all,
+)
+from dq_pipeline.warehouse.store import Store
+from dq_pipeline.warehouse.text_sql import cast_plain
+
+MODEL_SOURCES = ["ai_fill", "ai_mapped"]
+_EVIDENCE: Columns = {"model": "text", "prompt_hash": "text", "judge_score": "float"}
+
+
+def accepted_fills(store: Store) -> Sql:
+    return store.query(AI_FILLS).where(sql("verdict = 'accepted'"))
+
+
+def final_rows(store: Store, filled: Sequence[Gaps]) -> Relation:
+    clean = clean_table(store)
+    values = clean.all_columns("t")
+    evidence: dict[str, dict[str, tuple[Sql, ColumnType]]] = {}
+    joins = []
+    for at, gaps in enumerate(filled):
+        alias, name, source = f"f{at}", gaps.name, f"{gaps.name}_source"
+        on = sql(
+            "$blank AND $column_name = $name AND $input_text = $text AND $within_value = $within",
+            **{
+                field: column(field, alias)
+                for field in ("column_name", "input_text", "within_value")
+            },
+            blank=gaps.is_blank("t"),
+            name=name,
+            text=gaps.input_text(clean, "t"),
+            within=gaps.within_value(clean, "t"),
+        )
+        joins.append((accepted_fills(store), alias, on))
+        kind = clean.columns[name]
+        fill = cast_plain(column("value", alias), "text" if kind == "other" else kind)
+        values[name] = sql("COALESCE($own, $fill)", own=values[name], fill=fill)
+        values[source] = sql(
+            "CASE WHEN $fill IS NULL THEN $own ELSE 'ai_fill' END", own=values[source], fill=fill
+        )
+        evidence[source] = {f"{name}_{e}": (column(e, alias), t) for e, t in _EVIDENCE.items()}
+    outputs: dict[str, tuple[Sql, ColumnType]] = {}
+    for name, kind in clean.columns.items():
+        outputs |= {name: (values[name], kind), **evidence.get(name, {})}
+    query = select({name: value for name, (value, _) in outputs.items()}, clean.source)
+    for join in joins:
+        left_join(query, *join)
+    return Relation(clean.label, query, {name: kind for name, (_, kind) in outputs.items()})
+
+
+class Split:
+    """Where each row goes."""
+
+    def __init__(self, final: Relation, rules: Sequence[RowRule], context: Context) -> None:
+        self._flags = {f"_breaks_{at}": rule.name for at, rule in enumerate(rules)}
+        breaks = {
+            flag: _breaks(rule, final, context)
+            for flag, rule in zip(self._flags, rules, strict=True)
+        }
+        self._flagged = lifted(final, final.all_columns() | breaks)
+        self._held = any_of(column(flag) for flag in self._flags)
+        origin = ("_file", "_line", "_faults")
+        self.published_columns = {n: t for n, t in final.columns.items() if n not in origin}
+        self.quarantine_columns: Columns = {
+            **self.published_columns,
+            "_file": "text",
+            "_line": "integer",
+            "_reasons": "text",
+            "_unparsed": "text",
+        }
+
+    def published(self) -> Sql:
+        kept = select({name: column(name) for name in self.published_columns}, self._flagged)
+        return kept.where(sql("NOT $held", held=self._held))
+
+    def quarantined(self, unparsed: Relation | None) -> Sql:
+        entry = "CASE WHEN $flag THEN $name ELSE '' END"
+        names = concat(sql(entry, flag=column(f), name=f', "{n}"') for f, n in self._flags.items())
+        outputs = {name: column(name) for name in self.quarantine_columns} | {
+            "_reasons": sql("'[' || SUBSTRING($names, 3) || ']'", names=names),
+            "_unparsed": cast(None, "text"),
+        }
+        held = select(outputs, self._flagged).where(self._held)
+        if unparsed is None:
+            return held
+        lines = {name: cast(None, kind) for name, kind in self.quarantine_columns.items()}
+        lines |= {name: column(name) for name in ("_row", "_file", "_line", "_unparsed")}
+        lines["_reasons"] = cast(json.dumps([UNPARSED_LINE]), "text")
+        return union_all([held, select(lines, unparsed.source)])
+
+
+def _breaks(rule: RowRule, final: Relation, context: Context) -> Sql:
+    # A window limits what is counted. Old rows that break a rule stay held.
+    scope = rule.scope(context.without_window(), final)
+    try:
+        return sql("COALESCE($broken, FALSE)", broken=scope.within(rule.broken(scope)))
+    except DqError as error:
+        raise DqError(f"Quarantine rule {rule.name} cannot run: {error}") from None
+
+
+def before_holding(published: Relation, quarantine: Sql) -> Relation:
+    """All rows with their final values, from the two tables that they were split into."""
+    held = select(published.all_columns(), quarantine).where(sql("_unparsed IS NULL"))
+    both = union_all([select(published.all_columns(), published.source), held])
+    return Relation(published.label, both, published.columns)
+
+
+def fill_changes(rows: Relation, filled: Sequence[Gaps]) -> list[Sql]:
+    return [
+        changed_cells(
+            rows.source,
+            column_name=gaps.name,
+            before=None,
+            after=rows.text(gaps.name),
+            source=column(f"{gaps.name}_source"),
+            reason=column(f"{gaps.name}_model"),
+        ).where(
+            sql("$source IN ($models)", source=column(f"{gaps.name}_source"), models=MODEL_SOURCES)
+        )
+        for gaps in filled
+    ]

@@ -1,0 +1,94 @@
+"""Standing checks that prove the promises on every build."""
+
+from typing import NamedTuple
+
+from dq_pipeline.checks.base import Check, Figures, RowRule
+from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.scope import Scope
+from dq_pipeline.models.cache import VERDICTS
+from dq_pipeline.publish.final import MODEL_SOURCES
+from dq_pipeline.repair.gaps import Gaps
+from dq_pipeline.warehouse.sql import (
+    Relation,
+    Sql,
+    any_of,
+    column,
+    in_query,
+    joined_key,
+    select,
+    sql,
+)
+
+
+class Balance(NamedTuple):
+    loaded: int = 0
+    published: int = 0
+    quarantined: int = 0
+    duplicates: int = 0
+    superseded: int = 0
+
+
+class RowBalance(Check):
+    """No row is lost: loaded = published + quarantined + duplicates + superseded."""
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        balance: Balance = scope.context.facts["balance"]()
+        lost = balance.loaded - sum(balance[1:])
+        parts = " + ".join(f"{n:,} {name}" for name, n in list(balance._asdict().items())[1:])
+        message = f"{balance.loaded:,} loaded {'≠' if lost else '='} {parts}"
+        return Finding("fail" if lost else "pass", message, abs(lost), balance.loaded)
+
+
+class NoUnjudgedValues(RowRule):
+    """Every published model value has a stored verdict that accepts it."""
+
+    counted = "model values without an accepting verdict"
+    uses_window = False
+
+    def breaks(self, scope: Scope) -> Sql:
+        facts = scope.context.facts
+        filled = [one for one in facts["filled"] if f"{one.name}_model" in scope.relation.columns]
+        return any_of(self._unjudged(scope, gaps, *facts["bar"]) for gaps in filled)
+
+    def broken(self, scope: Scope) -> Sql:
+        return self.breaks(scope)
+
+    def _unjudged(self, scope: Scope, gaps: Gaps, threshold: float, margin: float) -> Sql:
+        """Checked against the verdicts as the judge gave them, not against `ai_fills`."""
+        store = scope.context.store
+        accepted = select(
+            {"pair": joined_key([column("input_text"), column("value")])},
+            store.table(VERDICTS.name),
+        ).where(
+            sql(
+                "column_name = $name AND score >= $threshold AND score - rival_score >= $margin",
+                name=gaps.name,
+                threshold=threshold,
+                margin=margin - 1e-9,
+            )
+        )
+        pair = joined_key([gaps.input_text(_AsShown.of(scope.relation)), scope.text(gaps.name)])
+        return sql(
+            "$source IN ($models) AND ($score IS NULL OR NOT $judged)",
+            source=scope.column(f"{gaps.name}_source"),
+            models=MODEL_SOURCES,
+            score=scope.column(f"{gaps.name}_judge_score"),
+            judged=in_query(pair, accepted),
+        )
+
+
+class _AsShown(Relation):
+    """Final rows as the models saw them: without one another's fills."""
+
+    @classmethod
+    def of(cls, rows: Relation) -> "_AsShown":
+        return cls(rows.label, rows.source, rows.columns)
+
+    def text(self, wanted: str, of: str | None = None) -> Sql:
+        name = self.name_of(wanted)
+        if f"{name}_judge_score" not in self.columns:
+            return super().text(name, of)
+        score = column(f"{name}_judge_score", of)
+        return sql(
+            "CASE WHEN $score IS NULL THEN $text END", score=score, text=super().text(name, of)
+        )

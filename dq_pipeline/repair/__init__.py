@@ -1,0 +1,1 @@
+"""Filling blanks, and judging the fills."""

@@ -1,0 +1,63 @@
+"""A column's blanks, as SQL over the clean table."""
+
+from dataclasses import dataclass
+
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.models.base import KnownRow
+from dq_pipeline.repair.settings import RepairRules
+from dq_pipeline.warehouse.base import Warehouse
+from dq_pipeline.warehouse.sql import Columns, Relation, Sql, column, concat, select, sql
+from dq_pipeline.warehouse.text_sql import trimmed
+
+KNOWN_SAMPLE = 20_000
+INPUT_COLUMNS: Columns = {"input_text": "text", "within_value": "text", "row_count": "integer"}
+
+
+@dataclass(frozen=True)
+class Gaps:
+    name: str
+    rules: RepairRules
+    reference: Reference
+
+    def input_text(self, rows: Relation, of: str | None = None) -> Sql:
+        """What a model is shown: one column's text, or a `name: text` line for each of several."""
+        assert self.rules.fill
+        sources = self.rules.fill.sources
+        texts = [sql("NULLIF($text, '')", text=trimmed(rows.text(name, of))) for name in sources]
+        if len(texts) == 1:
+            return texts[0]
+        lines = (
+            sql("COALESCE($label || $text || $end, '')", label=f"{name}: ", text=text, end="\n")
+            for name, text in zip(sources, texts, strict=True)
+        )
+        return sql("NULLIF($lines, '')", lines=trimmed(concat(lines)))
+
+    def within_value(self, rows: Relation, of: str | None = None) -> Sql:
+        within = self.reference.within
+        return sql("COALESCE($group, '')", group=rows.text(within, of)) if within else sql("''")
+
+    def is_blank(self, of: str | None = None) -> Sql:
+        """A cell that a correction emptied has a source, and stays empty."""
+        return sql("$source IS NULL", source=column(f"{self.name}_source", of))
+
+    def inputs(self, clean: Relation) -> Sql:
+        """The distinct inputs of blank cells, those that settle the most rows first."""
+        keys = {"input_text": self.input_text(clean), "within_value": self.within_value(clean)}
+        return sql(
+            """SELECT input_text, within_value, COUNT(*) AS row_count FROM $blanks AS b
+            WHERE input_text IS NOT NULL GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2""",
+            blanks=select(keys, clean.source).where(self.is_blank()),
+        )
+
+    def known_rows(self, warehouse: Warehouse, clean: Relation) -> list[KnownRow]:
+        """A sample that depends neither on the engine nor on the order of rows."""
+        pairs = {"input_text": self.input_text(clean), "value": clean.text(self.name)}
+        sample = sql(
+            """SELECT * FROM (
+                SELECT input_text, value, COUNT(*) AS row_count FROM $pairs AS p
+                WHERE input_text IS NOT NULL AND value IS NOT NULL GROUP BY 1, 2
+            ) AS counted ORDER BY dq_md5(input_text || value) LIMIT $size""",
+            pairs=select(pairs, clean.source),
+            size=KNOWN_SAMPLE,
+        )
+        return [KnownRow(*row) for row in warehouse.rows(sample)]

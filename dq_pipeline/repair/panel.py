@@ -1,0 +1,177 @@
+"""Fillers propose, cheapest first, and the judge decides."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from jsonschema import Draft202012Validator
+
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.models.base import (
+    Assessment,
+    Case,
+    Failure,
+    ModelSettings,
+    Question,
+    Reply,
+    Task,
+)
+from dq_pipeline.models.cache import ANSWERS, VERDICTS, Answer, CachedModel, Verdict
+from dq_pipeline.repair.proposals import Proposal
+from dq_pipeline.warehouse.store import Store, utc_now
+
+_REPLY = Draft202012Validator(
+    {"type": "object", "properties": {"value": {"type": ["string", "null"]}}, "required": ["value"]}
+)
+
+
+class Input(NamedTuple):
+    text: str
+    within: str
+    rows: int
+
+
+def accepts(judge: ModelSettings, score: float, rival_score: float) -> bool:
+    return score >= judge.threshold and score - rival_score >= judge.margin - 1e-9
+
+
+class Panel:
+    def __init__(
+        self, store: Store, fillers: Sequence[ModelSettings], judge: ModelSettings
+    ) -> None:
+        self.fillers = [CachedModel(settings, store) for settings in fillers]
+        self.judge = CachedModel(judge, store)
+
+    @property
+    def learns_from_table(self) -> bool:
+        return any(model.settings.learns_from_table for model in (*self.fillers, self.judge))
+
+    def settle(
+        self, task: Task, reference: Reference, inputs: Sequence[Input]
+    ) -> list[list[Proposal]]:
+        """For each input, its proposals in order. Only the last can be accepted."""
+        proposals: dict[Input, list[Proposal]] = {one: [] for one in inputs}
+        unsettled = list(inputs)
+        for attempt, filler in enumerate(self.fillers, start=1):
+            proposed = self._propose(filler, attempt, task, reference, unsettled)
+            for one, proposal in zip(
+                unsettled, self._judged(task, reference, proposed), strict=True
+            ):
+                proposals[one].append(proposal)
+            unsettled = [one for one in unsettled if proposals[one][-1].verdict != "accepted"]
+        return list(proposals.values())
+
+    def _propose(
+        self,
+        filler: CachedModel,
+        attempt: int,
+        task: Task,
+        reference: Reference,
+        inputs: list[Input],
+    ) -> list[Proposal]:
+        label, prompt_hash = filler.settings.label, filler.settings.fill_prompt_hash(task)
+        asker = _identity(filler.settings, task, prompt_hash)
+        questions = [Question(one.text, reference.allowed(one.within)) for one in inputs]
+        keys = [fingerprint(asker, text, _listed(allowed)) for text, allowed in questions]
+
+        def keep(key: str, question: Question, reply: Reply) -> Answer | Failure:
+            try:
+                value = _validated(reply, question, reference)
+            except ValueError as problem:
+                return Failure(str(problem))
+            return Answer(key, task.column, question.text, label, prompt_hash, value, utc_now())
+
+        asked = {key: one for key, one in zip(keys, questions, strict=True) if one.allowed}
+        answers = filler.results(ANSWERS, asked, lambda model, new: model.fill(task, new), keep)
+        proposals = []
+        for one, key, question in zip(inputs, keys, questions, strict=True):
+            proposal = Proposal(
+                task.column, "blank", *one, attempt, label, prompt_hash, "abstained"
+            )
+            answer = answers.get(key)
+            if isinstance(answer, Failure):
+                proposal = proposal._replace(verdict="pending", error=f"{label}: {answer.cause}")
+            elif answer and answer.value is not None:
+                named = answer.value in task.mentions(question.allowed).named_in(one.text)
+                proposal = proposal._replace(
+                    verdict="unjudged", value=answer.value, in_source=named
+                )
+            proposals.append(proposal)
+        return proposals
+
+    def _judged(
+        self, task: Task, reference: Reference, proposals: list[Proposal]
+    ) -> list[Proposal]:
+        settings = self.judge.settings
+        asker = _identity(settings, task, settings.judge_prompt_hash(task))
+        cases = {
+            one: Case(one.input_text, one.value, reference.allowed(one.within_value))
+            for one in proposals
+            if one.value is not None
+        }
+        keys = {
+            one: fingerprint(asker, c.text, c.value, _listed(c.allowed)) for one, c in cases.items()
+        }
+
+        def keep(key: str, case: Case, found: Assessment) -> Verdict | Failure:
+            if not (0 <= found.score <= 1 and 0 <= found.rival_score <= 1):
+                return Failure("gave a score out of range")
+            evidence = found.score, found.rival, found.rival_score, found.reason
+            return Verdict(
+                key, task.column, case.text, case.value, settings.label, *evidence, utc_now()
+            )
+
+        asked = {keys[one]: case for one, case in cases.items()}
+        verdicts = self.judge.results(
+            VERDICTS, asked, lambda model, new: model.judge(task, new), keep
+        )
+        return [
+            self._decided(one, verdicts[keys[one]]) if one in keys else one for one in proposals
+        ]
+
+    def _decided(self, proposal: Proposal, verdict: Verdict | Failure) -> Proposal:
+        judge = self.judge.settings
+        if isinstance(verdict, Failure):
+            return proposal._replace(judge=judge.label, error=f"{judge.label}: {verdict.cause}")
+        return proposal._replace(
+            verdict="accepted"
+            if accepts(judge, verdict.score, verdict.rival_score)
+            else "rejected",
+            judge=judge.label,
+            judge_score=verdict.score,
+            rival=verdict.rival,
+            rival_score=verdict.rival_score,
+            judge_reason=verdict.reason,
+        )
+
+
+def _identity(settings: ModelSettings, task: Task, prompt_hash: str) -> str:
+    """Everything but the input that decides what a model says."""
+    taught = task.known_fingerprint if settings.learns_from_table else None
+    return fingerprint(
+        settings.type, settings.label, task.column, prompt_hash, task.aliases, taught
+    )
+
+
+@lru_cache(maxsize=256)
+def _listed(allowed: tuple[str, ...]) -> str:
+    return fingerprint(sorted(allowed))
+
+
+def _validated(reply: Reply, question: Question, reference: Reference) -> str | None:
+    try:
+        answer = json.loads(reply.json)
+    except (ValueError, RecursionError):
+        raise ValueError("answered with something that is not JSON") from None
+    if not _REPLY.is_valid(answer):
+        raise ValueError('answered with JSON that is not {"value": text or null}')
+    if answer["value"] is None:
+        return None
+    value = (
+        answer["value"] if answer["value"] in question.allowed else reference.match(answer["value"])
+    )
+    if value not in question.allowed:
+        raise ValueError("answered with a value that is not allowed")
+    return str(value)

@@ -1,0 +1,55 @@
+"""`ai_fills` and `review_queue`."""
+
+from typing import NamedTuple
+
+from dq_pipeline.warehouse.store import Ledger
+
+
+class Proposal(NamedTuple):
+    """One filler's answer for one input text, and what became of it.
+
+    `verdict` is `accepted`, `rejected`, `abstained`, `pending` (no answer yet) or `unjudged`.
+    """
+
+    column_name: str
+    kind: str
+    input_text: str
+    within_value: str
+    row_count: int
+    attempt: int
+    model: str
+    prompt_hash: str
+    verdict: str
+    value: str | None = None
+    in_source: bool | None = None
+    judge: str | None = None
+    judge_score: float | None = None
+    rival: str | None = None
+    rival_score: float | None = None
+    judge_reason: str | None = None
+    error: str | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.verdict in ("pending", "unjudged")
+
+
+class OpenItem(NamedTuple):
+    column_name: str
+    kind: str
+    input_text: str
+    within_value: str
+    row_count: int
+    verdict: str
+    value: str | None
+    model: str
+    judge_score: float | None
+    judge_reason: str | None
+
+    @classmethod
+    def of(cls, proposal: Proposal) -> "OpenItem":
+        return cls._make(getattr(proposal, name) for name in cls._fields)
+
+
+AI_FILLS = Ledger("ai_fills", Proposal)
+REVIEW_QUEUE = Ledger("review_queue", OpenItem)

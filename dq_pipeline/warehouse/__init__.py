@@ -1,0 +1,1 @@
+"""One interface to every engine, and the stored format."""

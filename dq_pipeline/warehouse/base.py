@@ -1,0 +1,217 @@
+"""What `dq` needs from an engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from sqlglot import exp
+
+from dq_pipeline.config.errors import DqError, nearest
+from dq_pipeline.config.names import find_name
+from dq_pipeline.config.settings import Catalog, Duration, Settings
+from dq_pipeline.warehouse.sql import (
+    Columns,
+    ColumnType,
+    Relation,
+    Sql,
+    cast,
+    data_type,
+    filled_in,
+    identifier,
+    select,
+    sql,
+)
+
+BATCH_ROWS = 10_000
+Row = tuple[Any, ...]
+
+
+class WarehouseError(DqError):
+    """The engine refused a statement."""
+
+
+class WarehouseUnavailable(WarehouseError):
+    """A fault that may pass, such as a dropped connection."""
+
+
+class StoredColumn(NamedTuple):
+    name: str
+    type: ColumnType
+    engine_type: str
+
+
+class WarehouseSettings(Settings):
+    type: str
+    wait: Duration = "1h"  # type: ignore[assignment]
+    """How long a run queues behind another before it gives up."""
+
+    model_config = {"validate_default": True}
+
+    def __init_subclass__(cls, *, name: str, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        WAREHOUSES.add(name, cls)
+
+    @abstractmethod
+    def schema_for(self, pipeline_schema: str | None) -> str: ...
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Where the warehouse is, with no secret."""
+
+    @abstractmethod
+    def open(self, tags: Mapping[str, str]) -> "Warehouse": ...
+
+
+WAREHOUSES: Catalog[WarehouseSettings] = Catalog("warehouse type", "dq_pipeline.warehouse")
+
+
+def prefixed_schema(target: str | None, pipeline: str | None, default: str) -> str:
+    return "_".join(part for part in (target, pipeline) if part) or default
+
+
+class Warehouse(ABC):
+    """Connects on first use; `release` disconnects until the next."""
+
+    dialect: ClassVar[str]
+    functions: ClassVar[Mapping[str, str]]
+    """Each `dq_*` function as a template in the engine's dialect, over arguments a, b and c."""
+    scans_are_billed: ClassVar[bool] = True
+    seconds_between_writes: ClassVar[float] = 5.0
+
+    def __init__(self, tags: Mapping[str, str]) -> None:
+        self.tags = tags
+        self.bytes_scanned: int | None = None
+        self._connections = ExitStack()
+
+    @abstractmethod
+    def run(self, statement: str) -> Iterator[list[Row]]:
+        """Run rendered SQL; the result comes in batches, with times as naive UTC."""
+
+    @abstractmethod
+    def tables(self, schema: exp.Identifier, catalog: exp.Identifier | None = None) -> list[str]:
+        """Stored names of tables and views; none if there is no such schema."""
+
+    @abstractmethod
+    def columns(self, table: exp.Table) -> list[StoredColumn]: ...
+
+    @abstractmethod
+    def load_parquet(self, table: exp.Table, file: Path, columns: Columns) -> None:
+        """Append a file whose columns have their stored names, whole or not at all."""
+
+    @abstractmethod
+    def swap(self, replacements: Sequence[tuple[exp.Table, exp.Table]]) -> None:
+        """For each (built aside, target): atomically give target the rows, and drop the other."""
+
+    @abstractmethod
+    def hold(self, schema: str) -> AbstractContextManager[None]:
+        """Keep other runs out of a pipeline's schema."""
+
+    def release(self) -> None:
+        self._connections.close()
+
+    def release_for_others(self) -> None:  # noqa: B027
+        """Before slow work elsewhere: disconnect if the connection locks other processes out."""
+
+    def stored_name(self, name: str) -> str:
+        """How the engine spells a name that `dq` chose."""
+        return name
+
+    def adapt(self, node: Sql) -> Sql:
+        """A last change to one node, where sqlglot's translation is not what `dq` means."""
+        return node
+
+    def render(self, tree: Sql, *, pretty: bool = False) -> str:
+        holder = exp.Paren(this=tree.copy())
+        for node in reversed(list(holder.this.dfs())):
+            if isinstance(node, exp.Identifier):
+                node.set("quoted", True)
+                if not node.meta.get("exact"):
+                    node.set("this", self.stored_name(node.name))
+            elif isinstance(node, exp.Anonymous) and node.name in self.functions:
+                arguments = dict(zip("abc", node.expressions, strict=False))
+                spelt = filled_in(self.functions[node.name], self.dialect, arguments)
+                node.replace(spelt if isinstance(spelt, exp.Func) else exp.Paren(this=spelt))
+            elif (adapted := self.adapt(node)) is not node:
+                node.replace(adapted)
+        text: str = holder.this.pop().sql(self.dialect, pretty=pretty, copy=False)
+        return text
+
+    def batches(self, query: Sql) -> Iterator[list[Row]]:
+        """Read to the end before the next statement: some engines keep one result at a time."""
+        return self.run(self.render(query))
+
+    def rows(self, query: Sql) -> list[Row]:
+        return [row for batch in self.batches(query) for row in batch]
+
+    def execute(self, statement: Sql | str) -> None:
+        for _ in self.run(statement if isinstance(statement, str) else self.render(statement)):
+            pass
+
+    def value(self, query: Sql) -> Any:
+        return self.rows(query)[0][0]
+
+    def count(self, source: Sql) -> int:
+        return int(self.value(sql("SELECT COUNT(*) FROM $source AS t", source=source)))
+
+    def create_schema(self, schema: str) -> None:
+        self.execute(exp.Create(kind="SCHEMA", this=exp.Table(db=identifier(schema)), exists=True))
+
+    def create(self, table: exp.Table, columns: Columns) -> None:
+        shape = exp.Schema(this=table.copy(), expressions=_definitions(columns))
+        self.execute(exp.Create(kind="TABLE", this=shape, exists=True))
+
+    def create_as(self, table: exp.Table, query: Sql) -> None:
+        self.execute(
+            exp.Create(kind="TABLE", this=table.copy(), expression=query.copy(), replace=True)
+        )
+
+    def add_columns(self, table: exp.Table, columns: Columns) -> None:
+        for definition in _definitions(columns):
+            self.execute(exp.Alter(kind="TABLE", this=table.copy(), actions=[definition]))
+
+    def insert(self, table: exp.Table, names: Sequence[str], rows: Sql) -> None:
+        shape = exp.Schema(this=table.copy(), expressions=[identifier(name) for name in names])
+        self.execute(exp.Insert(this=shape, expression=rows.copy()))
+
+    def delete(self, table: exp.Table, condition: Sql) -> None:
+        self.execute(exp.Delete(this=table.copy(), where=exp.Where(this=condition.copy())))
+
+    def drop(self, table: exp.Table) -> None:
+        self.execute(f"DROP TABLE IF EXISTS {self.render(table)}")
+
+    def find_table(self, written: str, default_schema: str) -> exp.Table:
+        """The stored table that a pipeline file means by `[[database.]schema.]name`."""
+        *above, name = table_parts(written)
+        schema = identifier(above[-1] if above else default_schema)
+        catalog = identifier(above[0]) if len(above) == 2 else None
+        present = self.tables(schema, catalog)
+        found = find_name(name, present)
+        if found is None:
+            raise DqError(f"There is no table '{name}' in {schema.name}. {nearest(name, present)}")
+        return exp.Table(this=identifier(found, exact=True), db=schema, catalog=catalog)
+
+    def relation(self, table: exp.Table) -> Relation:
+        """Someone else's table, with columns that can be named like `dq`'s own."""
+        stored = self.columns(table)
+        outputs: dict[str, Sql] = {}
+        for name, column_type, _ in stored:
+            value = exp.Column(this=identifier(name, exact=True))
+            outputs[name] = cast(value, "timestamp") if column_type == "timestamp" else value
+        types = {found.name: found.type for found in stored}
+        return Relation(f"{table.db}.{table.name}", select(outputs, table), types)
+
+
+def table_parts(written: str) -> list[str]:
+    parts = [part.strip().strip('"`') for part in written.split(".")]
+    if len(parts) > 3 or not all(parts):
+        raise DqError(f"'{written}' is not a table name. Write [[database.]schema.]name.")
+    return parts
+
+
+def _definitions(columns: Columns) -> list[Sql]:
+    return [
+        exp.ColumnDef(this=identifier(name), kind=data_type(column_type))
+        for name, column_type in columns.items()
+    ]

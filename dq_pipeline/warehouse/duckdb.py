@@ -1,0 +1,194 @@
+"""DuckDB, through dagster-duckdb."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ClassVar
+
+import duckdb
+from filelock import FileLock, Timeout
+from pydantic import Field
+from sqlglot import exp
+
+from dq_pipeline.config.settings import RelativePath
+from dq_pipeline.warehouse.base import (
+    BATCH_ROWS,
+    Row,
+    StoredColumn,
+    Warehouse,
+    WarehouseError,
+    WarehouseSettings,
+    WarehouseUnavailable,
+    prefixed_schema,
+)
+from dq_pipeline.warehouse.sql import Columns, ColumnType, literal, sql
+
+
+class DuckDBSettings(WarehouseSettings, name="duckdb"):
+    """A DuckDB file."""
+
+    path: RelativePath
+    schema_name: str | None = Field(None, alias="schema")
+    """Default `main`."""
+    memory_limit: str = "2GB"
+    """Beyond this, DuckDB works on disk."""
+
+    def schema_for(self, pipeline_schema: str | None) -> str:
+        return prefixed_schema(self.schema_name, pipeline_schema, "main")
+
+    def describe(self) -> str:
+        return str(self.path)
+
+    def open(self, tags: Mapping[str, str]) -> "DuckDB":
+        return DuckDB(self, tags)
+
+
+class DuckDB(Warehouse):
+    dialect = "duckdb"
+    scans_are_billed = False
+    seconds_between_writes = 0.0
+    functions: ClassVar[Mapping[str, str]] = {
+        "dq_matches": "REGEXP_FULL_MATCH($a, $b)",
+        "dq_replace_all": "REGEXP_REPLACE($a, $b, $c, 'g')",
+        "dq_md5": "MD5($a)",
+        "dq_checksum": "CAST(SUM(HASH($a)) AS TEXT)",
+        "dq_integer": "TRY_CAST($a AS BIGINT)",
+        # A cast straight to TIMESTAMP would drop the offset.
+        "dq_instant": "CAST(TRY_CAST($a AS TIMESTAMPTZ) AS TIMESTAMP)",
+        "dq_local_time": "CAST(TIMEZONE($b, TRY_CAST($a AS TIMESTAMP)) AS TIMESTAMP)",
+        "dq_decimal_text": r"REGEXP_REPLACE(CAST($a AS TEXT), '(\.\d*[1-9])0+$|\.0+$', '\1')",
+        "dq_timestamp_text": "REPLACE(STRFTIME($a, '%Y-%m-%d %H:%M:%S.%f'), '.000000', '')",
+        "dq_other_text": "CAST($a AS TEXT)",
+    }
+
+    def __init__(self, settings: DuckDBSettings, tags: Mapping[str, str]) -> None:
+        super().__init__(tags)
+        self._settings = settings
+        self._open: duckdb.DuckDBPyConnection | None = None
+
+    def run(self, statement: str) -> Iterator[list[Row]]:
+        try:
+            result = self._connection().execute(statement)
+            zoned = any("TIME ZONE" in str(found[1]) for found in result.description or ())
+            while batch := result.fetchmany(BATCH_ROWS):
+                yield [tuple(map(_naive, row)) for row in batch] if zoned else batch
+        except (duckdb.IOException, duckdb.FatalException) as error:
+            self.release()
+            raise WarehouseUnavailable(f"{self._settings.path}: {error}") from None
+        except duckdb.Error as error:
+            raise WarehouseError(str(error).split("\n\nLINE")[0]) from None
+
+    def release(self) -> None:
+        self._open = None
+        super().release()
+
+    def release_for_others(self) -> None:
+        self.release()
+
+    def tables(self, schema: exp.Identifier, catalog: exp.Identifier | None = None) -> list[str]:
+        listing = sql(
+            """SELECT table_name FROM information_schema.tables
+            WHERE LOWER(table_schema) = LOWER($schema)
+              AND LOWER(table_catalog) = LOWER(COALESCE($catalog, CURRENT_DATABASE()))
+            ORDER BY 1""",
+            schema=schema.name,
+            catalog=catalog.name if catalog else None,
+        )
+        return [name for (name,) in self.rows(listing)]
+
+    def columns(self, table: exp.Table) -> list[StoredColumn]:
+        described = self.rows(exp.Describe(this=table.copy()))
+        return [StoredColumn(name, _column_type(stored), stored) for name, stored, *_ in described]
+
+    def load_parquet(self, table: exp.Table, file: Path, columns: Columns) -> None:
+        self.insert(
+            table, list(columns), sql("SELECT * FROM READ_PARQUET($f)", f=literal(str(file)))
+        )
+
+    def swap(self, replacements: Sequence[tuple[exp.Table, exp.Table]]) -> None:
+        self.execute("BEGIN")
+        try:
+            for aside, target in replacements:
+                self.drop(target)
+                self.execute(
+                    f"ALTER TABLE {self.render(aside)} RENAME TO {self.render(target.this)}"
+                )
+            self.execute("COMMIT")
+        except BaseException:
+            self.release()  # Closing rolls back.
+            raise
+
+    @contextmanager
+    def hold(self, schema: str) -> Iterator[None]:
+        with self._turn(f"{schema}.run"):
+            yield
+
+    def _connection(self) -> duckdb.DuckDBPyConnection:
+        if self._open is None:
+            from dagster_duckdb import DuckDBResource
+
+            self._connections.enter_context(self._turn("file"))
+            resource = DuckDBResource(
+                database=str(self._settings.path),
+                connection_config={"autoinstall_known_extensions": False},
+            )
+            self._open = self._connections.enter_context(resource.get_connection())
+            self._open.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            self._open.execute("SET memory_limit = ?", [self._settings.memory_limit])
+        return self._open
+
+    @contextmanager
+    def _turn(self, name: str) -> Iterator[None]:
+        """Queue on a file lock, which the system frees when its process dies."""
+        path = self._settings.path
+        folder = path.with_name(f"{path.name}.locks")
+        holder = folder / f"{name}.holder"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise WarehouseError(f"Cannot write beside {path}: {error.strerror}") from None
+        lock = FileLock(folder / f"{name}.lock", thread_local=False)
+        try:
+            try:
+                lock.acquire(timeout=2)
+            except Timeout:
+                print(f"Waiting for {path}, held by {_read(holder)}.", file=sys.stderr)
+                lock.acquire(timeout=self._settings.wait.total_seconds())
+        except Timeout:
+            raise WarehouseUnavailable(f"{path} is held by {_read(holder)}.") from None
+        try:
+            details = "".join(f", {key} {value}" for key, value in self.tags.items())
+            with suppress(OSError):
+                holder.write_text(f"process {os.getpid()}{details}", encoding="utf-8")
+            yield
+        finally:
+            lock.release()
+
+
+def _read(holder: Path) -> str:
+    return holder.read_text(encoding="utf-8") if holder.exists() else "another process"
+
+
+def _naive(value: Any) -> Any:
+    zoned = isinstance(value, datetime) and value.tzinfo
+    return value.astimezone(UTC).replace(tzinfo=None) if zoned else value
+
+
+def _column_type(stored: str) -> ColumnType:
+    if stored.endswith("]") or stored.startswith(("STRUCT", "MAP", "UNION")):
+        return "other"
+    if stored.endswith(("INT", "INTEGER")):
+        return "integer"
+    prefixes: dict[str, ColumnType] = {
+        "VARCHAR": "text",
+        "DECIMAL": "decimal",
+        "DOUBLE": "float",
+        "FLOAT": "float",
+        "BOOLEAN": "boolean",
+        "DATE": "date",
+        "TIMESTAMP": "timestamp",
+    }
+    return next((kind for prefix, kind in prefixes.items() if stored.startswith(prefix)), "other")

@@ -1,0 +1,77 @@
+"""Rows on their way to or from the warehouse, kept on disk so that memory stays bounded."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dq_pipeline.warehouse.base import BATCH_ROWS, Row
+from dq_pipeline.warehouse.sql import Columns
+
+ARROW_TYPES = {
+    "text": pa.string(),
+    "integer": pa.int64(),
+    "decimal": pa.decimal128(38, 9),
+    "float": pa.float64(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+}
+
+
+class Spool:
+    """A temporary Parquet file: write to it, then read it or load it."""
+
+    def __init__(self, path: Path, columns: Columns) -> None:
+        self.rows = 0
+        self._path = path
+        self._schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in columns.items()})
+        self._writer = pq.ParquetWriter(path, self._schema, write_statistics=False)
+        self._waiting: list[Sequence[Any]] = []
+
+    def add(self, rows: Iterable[Sequence[Any]]) -> None:
+        for row in rows:
+            self._waiting.append(row)
+            self.rows += 1
+            if len(self._waiting) >= BATCH_ROWS:
+                self._flush()
+
+    def add_arrays(self, arrays: Sequence[pa.Array]) -> None:
+        self._flush()
+        self._writer.write_table(pa.table(list(arrays), schema=self._schema))
+        self.rows += len(arrays[0])
+
+    def finish(self) -> Path:
+        self._flush()
+        self._writer.close()
+        return self._path
+
+    def discard(self) -> None:
+        self._writer.close()
+
+    def batches(self, size: int = BATCH_ROWS) -> Iterator[list[Row]]:
+        for batch in pq.ParquetFile(self.finish()).iter_batches(size):
+            yield list(zip(*(array.to_pylist() for array in batch.columns), strict=True))
+
+    def __iter__(self) -> Iterator[Row]:
+        return (row for batch in self.batches() for row in batch)
+
+    def _flush(self) -> None:
+        if self._waiting:
+            arrays = [list(values) for values in zip(*self._waiting, strict=True)]
+            self._writer.write_table(pa.table(arrays, schema=self._schema))
+            self._waiting = []
+
+
+@contextmanager
+def spool(columns: Columns) -> Iterator[Spool]:
+    with TemporaryDirectory(prefix="dq-") as folder:
+        file = Spool(Path(folder, "rows.parquet"), columns)
+        try:
+            yield file
+        finally:
+            file.discard()

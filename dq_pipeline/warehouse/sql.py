@@ -1,0 +1,203 @@
+"""Building SQL as trees. Templates are constants in DuckDB's dialect; data enters as nodes.
+
+Functions named `dq_*` are spelt by each engine in its own way: see `Warehouse.functions`.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from functools import cache
+from typing import Any, Literal
+
+import sqlglot
+from sqlglot import exp
+
+from dq_pipeline.config.errors import DqError, nearest
+from dq_pipeline.config.names import find_name
+
+Sql = exp.Expr
+ValueType = Literal["text", "integer", "decimal", "float", "boolean", "date", "timestamp"]
+ColumnType = ValueType | Literal["other"]
+Columns = Mapping[str, ColumnType]
+
+NUMBERS = ("integer", "decimal", "float")
+_SQL_TYPES = {
+    "text": "TEXT",
+    "integer": "BIGINT",
+    "decimal": "DECIMAL(38, 9)",
+    "float": "DOUBLE",
+    "boolean": "BOOLEAN",
+    "date": "DATE",
+    "timestamp": "TIMESTAMP",
+}
+
+
+@cache
+def _parsed(template: str, dialect: str) -> Sql:
+    return sqlglot.parse_one(template, read=dialect)
+
+
+def sql(template: str, /, **parts: Any) -> Sql:
+    """The template with each `$name` replaced by a tree, a literal, or a list of them."""
+    return filled_in(template, "duckdb", parts)
+
+
+def filled_in(template: str, dialect: str, parts: Mapping[str, Any]) -> Sql:
+    holder = exp.Paren(this=_parsed(template, dialect).copy())
+    for slot in list(holder.find_all(exp.Placeholder, exp.Parameter)):
+        part = parts[slot.name]
+        if isinstance(slot.parent, exp.Table):
+            slot.parent.replace(_as_source(part, slot.parent.args.get("alias")))
+        elif isinstance(part, list):
+            slot.replace([_node(item) for item in part])
+        else:
+            slot.replace(_operand(part))
+    result: Sql = holder.this.pop()
+    return result
+
+
+def _node(part: Any) -> Sql:
+    return part.copy() if isinstance(part, Sql) else literal(part)
+
+
+def _operand(part: Any) -> Sql:
+    node = _node(part)
+    if isinstance(node, exp.Binary | exp.Not | exp.In | exp.Between | exp.Neg):
+        return exp.Paren(this=node)
+    return exp.Subquery(this=node) if isinstance(node, exp.Select | exp.Union) else node
+
+
+def _as_source(part: Sql, alias: Sql | None) -> Sql:
+    source = _operand(part)
+    if alias is not None:
+        source.set("alias", alias)
+    return source
+
+
+def literal(value: Any) -> Sql:
+    if isinstance(value, datetime):
+        return cast(exp.Literal.string(value.isoformat(sep=" ")), "timestamp")
+    if isinstance(value, date):
+        return cast(exp.Literal.string(value.isoformat()), "date")
+    if isinstance(value, float):
+        text = repr(value) if math.isfinite(value) else str(value).replace("nan", "NaN")
+        return cast(exp.Literal.string(text), "float")
+    if isinstance(value, Decimal):
+        return exp.Literal.number(format(value, "f"))
+    return exp.convert(value)
+
+
+def data_type(column_type: ColumnType) -> exp.DataType:
+    return exp.DataType.build(_SQL_TYPES[column_type], dialect="duckdb")
+
+
+def cast(value: Any, column_type: ColumnType) -> Sql:
+    return exp.Cast(this=_node(value), to=data_type(column_type))
+
+
+def identifier(name: str, *, exact: bool = False) -> exp.Identifier:
+    """An `exact` name is one read from the warehouse, which the engine must not respell."""
+    node = exp.Identifier(this=name, quoted=True)
+    node.meta["exact"] = exact
+    return node
+
+
+def column(name: str, of: str | None = None) -> Sql:
+    return exp.Column(this=identifier(name), table=identifier(of) if of else None)
+
+
+def named(value: Any, name: str) -> Sql:
+    return exp.Alias(this=_node(value), alias=identifier(name))
+
+
+def table(schema: str, name: str) -> exp.Table:
+    return exp.Table(this=identifier(name), db=identifier(schema))
+
+
+def select(outputs: Mapping[str, Any], source: Sql, alias: str = "t") -> exp.Select:
+    chosen = exp.Select(expressions=[named(value, name) for name, value in outputs.items()])
+    origin = _as_source(source, exp.TableAlias(this=identifier(alias)))
+    return chosen.from_(origin, copy=False)
+
+
+def left_join(query: exp.Select, source: Sql, alias: str, on: Sql) -> None:
+    joined = _as_source(source, exp.TableAlias(this=identifier(alias)))
+    query.append("joins", exp.Join(this=joined, side="LEFT", on=on.copy()))
+
+
+def _balanced(nodes: list[Sql], operator: type[exp.Expr], **flags: bool) -> Sql:
+    # A chain of a thousand operands would exceed Python's recursion limit when rendered.
+    if len(nodes) == 1:
+        return nodes[0]
+    middle = len(nodes) // 2
+    left, right = (_balanced(half, operator, **flags) for half in (nodes[:middle], nodes[middle:]))
+    return operator(this=left, expression=right, **flags)
+
+
+def all_of(conditions: Iterable[Sql]) -> Sql:
+    return _balanced([_operand(one) for one in conditions] or [exp.true()], exp.And)
+
+
+def any_of(conditions: Iterable[Sql]) -> Sql:
+    return _balanced([_operand(one) for one in conditions] or [exp.false()], exp.Or)
+
+
+def concat(texts: Iterable[Any]) -> Sql:
+    """NULL if any part is, on every engine."""
+    return _balanced([_operand(text) for text in texts] or [literal("")], exp.DPipe)
+
+
+def union_all(queries: Iterable[Sql]) -> Sql:
+    return _balanced([query.copy() for query in queries], exp.Union, distinct=False)
+
+
+def is_in(value: Sql, options: Iterable[Any]) -> Sql:
+    listed = list(options)
+    return sql("$value IN ($listed)", value=value, listed=listed) if listed else exp.false()
+
+
+def in_query(value: Sql, query: Sql) -> Sql:
+    return exp.In(this=_operand(value), query=exp.Subquery(this=query.copy()))
+
+
+def as_text(value: Sql, column_type: ColumnType) -> Sql:
+    """The same text on every engine, floats and engine-specific types aside."""
+    if column_type == "text":
+        return value
+    if column_type in ("decimal", "timestamp", "other"):
+        return exp.Anonymous(this=f"dq_{column_type}_text", expressions=[value.copy()])
+    return cast(value, "text")
+
+
+def joined_key(texts: Iterable[Sql]) -> Sql:
+    """One text per combination: ("ab", "c") differs from ("a", "bc"), and NULL from ''."""
+    part = "COALESCE(CAST(LENGTH($text) AS TEXT) || ':' || $text, '-')"
+    return concat(sql(part, text=text) for text in texts)
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A table or query, with the names and types of its columns."""
+
+    label: str
+    source: Sql
+    columns: Columns
+
+    def name_of(self, wanted: str) -> str:
+        found = find_name(wanted, self.columns)
+        if found is None:
+            raise DqError(f"{self.label} has no column '{wanted}'. {nearest(wanted, self.columns)}")
+        return found
+
+    def text(self, wanted: str, of: str | None = None) -> Sql:
+        name = self.name_of(wanted)
+        return as_text(column(name, of), self.columns[name])
+
+    def all_columns(self, of: str | None = None) -> dict[str, Sql]:
+        return {name: column(name, of) for name in self.columns}
+
+    def where(self, condition: Sql) -> "Relation":
+        rows = select(self.all_columns(), self.source).where(condition, copy=False)
+        return Relation(self.label, rows, self.columns)

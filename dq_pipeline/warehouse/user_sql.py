@@ -1,0 +1,66 @@
+"""SQL from a pipeline file: one expression or query that cannot write."""
+
+from functools import cache
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import ParseError, SqlglotError
+
+from dq_pipeline.warehouse.sql import Sql
+
+MAX_LENGTH = 50_000
+_STATEMENTS = (
+    *(exp.DML, exp.DDL, exp.Command, exp.Into, exp.Drop, exp.Alter, exp.Set, exp.Pragma, exp.Use),
+    *(exp.Lock, exp.TruncateTable, exp.Transaction, exp.Commit, exp.Rollback, exp.NextValueFor),
+)
+_SIDE_EFFECTS = ("nextval", "setval", "setseed", "write_log", "system$", "dq_")
+
+
+def expression(text: str, dialect: str) -> Sql:
+    tree = _read_only(text, dialect).copy()
+    if not isinstance(tree, exp.Condition | exp.Subquery):
+        raise ValueError("expected one SQL expression, such as `amount > 0`")
+    return tree
+
+
+def query(text: str, dialect: str) -> Sql:
+    tree = _read_only(text, dialect).copy()
+    if not isinstance(tree, exp.Query):
+        raise ValueError("expected one SELECT query")
+    return tree
+
+
+@cache
+def _read_only(text: str, dialect: str) -> Sql:
+    if len(text) > MAX_LENGTH:
+        raise ValueError(f"SQL is limited to {MAX_LENGTH:,} characters")
+    try:
+        parsed = sqlglot.parse(text, read=dialect)
+    except ParseError as error:
+        first = error.errors[0] if error.errors else {}
+        raise ValueError(f"not valid SQL near '{first.get('highlight', text[:40])}'") from None
+    except (SqlglotError, RecursionError, IndexError, AttributeError, TypeError):
+        raise ValueError("not valid SQL: check its quotes and brackets") from None
+    trees = [tree for tree in parsed if tree and not isinstance(tree, exp.Semicolon)]
+    if len(trees) != 1:
+        raise ValueError("expected exactly one SQL expression or query")
+    for node in trees[0].walk():
+        node.comments = None
+        if refusal := _refusal(node):
+            raise ValueError(f"SQL may only read tables, but this has {refusal}")
+    return trees[0]
+
+
+def _refusal(node: Sql) -> str | None:
+    if isinstance(node, _STATEMENTS):
+        return node.key.upper()
+    if isinstance(node, exp.Anonymous) and node.name.lower().startswith(_SIDE_EFFECTS):
+        return f"{node.name}()"
+    if isinstance(node, exp.Column) and node.table and node.name.lower() == "nextval":
+        return "NEXTVAL"
+    if isinstance(node, exp.TableFromRows) or (
+        isinstance(node, exp.Table | exp.Lateral)
+        and not isinstance(node.this, exp.Identifier | exp.GenerateSeries | exp.Unnest | exp.Query)
+    ):
+        return "a table function"
+    return None
