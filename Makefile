@@ -1,0 +1,53 @@
+# Needs only make and Python 3.11 or newer. Choose the interpreter with PYTHON=python3.12.
+PYTHON = python3
+TARGET = local
+PORT = 3000
+
+BIN = .venv/bin
+# A stamp file for each set of extras, so that a command installs only what it needs, once.
+RUNTIME = .venv/.installed-$(if $(filter offline,$(TARGET)),offline,local)
+EVERYTHING = .venv/.installed-all
+EXTRAS_local = [local]
+EXTRAS_all = [local,snowflake,bigquery,postgres,dev]
+# The BigQuery emulator needs an older sqlglot than dq does, so it has its own environment.
+EMULATOR = .venv-bigquery/.installed
+EMULATOR_PACKAGES = bqemulator numpy
+# torch's local version (+cpu) exists on some indexes only.
+FREEZE = -m pip freeze --exclude-editable | sed 's/+cpu$$//'
+
+.PHONY: run ui test lint lock
+.PRECIOUS: %/pyvenv.cfg
+
+run: $(RUNTIME)
+	$(BIN)/dq run --target $(TARGET)
+
+ui: $(RUNTIME)
+	$(BIN)/dq ui --target $(TARGET) --port $(PORT)
+
+test: $(EVERYTHING) $(EMULATOR)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: $(EVERYTHING)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Records what is installed. To upgrade a package, delete its line in the lock file,
+# `pip install --upgrade` it, and run this.
+lock: $(EVERYTHING) $(EMULATOR)
+	$(BIN)/python $(FREEZE) > requirements.lock
+	.venv-bigquery/bin/python $(FREEZE) > requirements-bigquery.lock
+	@touch $(EVERYTHING) $(EMULATOR)
+
+%/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("dq needs Python 3.11 or newer. Name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $* || { rm -f $@; exit 1; }
+
+.venv/.installed-%: pyproject.toml requirements.lock | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --constraint requirements.lock --editable '.$(EXTRAS_$*)'
+	@touch $@
+
+$(EMULATOR): requirements-bigquery.lock | .venv-bigquery/pyvenv.cfg
+	.venv-bigquery/bin/python -m pip install --constraint $< $(EMULATOR_PACKAGES)
+	@touch $@
