@@ -6,7 +6,8 @@ from pathlib import Path
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.project.project import Project
 
-_SETTINGS = "telemetry:\n  enabled: false\n"
+# "nux" is the newsletter form that covers the UI on a first visit.
+_SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
 
 
 def dagster_home(project: Project) -> Path:

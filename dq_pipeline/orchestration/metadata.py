@@ -1,6 +1,7 @@
 """What Dagster shows of a table. Cells go in as table values, never as Markdown."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import dagster as dg
@@ -9,7 +10,7 @@ from sqlglot import exp
 from dq_pipeline.project.steps import Steps
 from dq_pipeline.warehouse.sql import Relation, column, select
 
-PREVIEW_ROWS = 10
+PREVIEW_ROWS = 5
 _PREVIEW_COLUMNS = 40
 _CELL_LENGTH = 200
 
@@ -21,7 +22,10 @@ def table_of(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> dg.TableMet
 
 
 def preview(steps: Steps, names: Sequence[str], query: exp.Select) -> dg.TableMetadataValue:
-    return table_of(names, steps.store.warehouse.rows(query.limit(PREVIEW_ROWS)))
+    # The row's id is wide and tells a reader less than the file and line beside it.
+    shown = [name != "_row" for name in names]
+    rows = steps.store.warehouse.rows(query.limit(PREVIEW_ROWS))
+    return table_of(list(compress(names, shown)), (list(compress(row, shown)) for row in rows))
 
 
 def table_metadata(steps: Steps, table: Relation) -> dict[str, Any]:
