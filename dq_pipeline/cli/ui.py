@@ -1,6 +1,7 @@
 """`dq ui`."""
 
 import os
+import signal
 import sys
 
 import click
@@ -35,4 +36,6 @@ def ui(port: int, folder: str | None, target: str | None) -> None:
         "--port",
         str(port),
     ]
+    # Dagster treats SIGTERM as it does SIGINT, which a script's `dq ui &` starts out ignoring.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execve(sys.executable, command, environment)
