@@ -16,7 +16,7 @@ from dq_pipeline.warehouse.text_sql import cast_plain, folded
 class AcceptedValues(RowRule, name="accepted_values"):
     """The value is one of a list."""
 
-    values: list[Text] | None = Field(None, min_length=1)
+    values: list[Text] | None = Field(default=None, min_length=1)
     """Default: the column's `values`."""
 
     counted = "values not on the list"
@@ -40,7 +40,7 @@ def _is_one_of(scope: Scope, values: list[str]) -> Sql:
             plain = literal(reader.read(value, ""))
         except ValueError as problem:
             raise DqError(f"The listed value '{value}' {problem}.") from None
-        options.append(cast_plain(plain, kind, scope.context.timezone))  # type: ignore[arg-type]
+        options.append(cast_plain(plain, kind, scope.context.timezone))
     return is_in(scope.column(), options)
 
 

@@ -3,6 +3,7 @@
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -10,6 +11,7 @@ from pydantic import (
     PlainValidator,
     PrivateAttr,
     SerializeAsAny,
+    TypeAdapter,
     ValidationInfo,
     model_validator,
 )
@@ -108,9 +110,14 @@ def _read_check(given: Any, info: ValidationInfo) -> Check:
     if not isinstance(given, dict) or len(given) != 1:
         raise mistake("expected a check's name, or `name: {options}` with the options indented")
     [(kind, options)] = given.items()
-    return CHECKS.find(kind).model_validate(
-        {} if options is None else options, context=info.context
-    )
+    read = _under_its_name(CHECKS.find(kind)).validate_python
+    return read({kind: {} if options is None else options}, context=info.context)[kind]
+
+
+@cache
+def _under_its_name(kind: type[Check]) -> TypeAdapter[dict[str, Check]]:
+    """Validating the whole entry keeps the check's name in the path of an error."""
+    return TypeAdapter(dict[str, kind])  # type: ignore[valid-type]
 
 
 AnyCheck = Annotated[SerializeAsAny[Check], PlainValidator(_read_check)]

@@ -20,7 +20,7 @@ class ValueList(ReadOptions):
     table: str | None = None
     column: str | None = None
     """The column that holds the values, if there are several."""
-    within: dict[str, str] = Field({}, max_length=1)
+    within: dict[str, str] = Field(default={}, max_length=1)
     """`{our column: its column}`: a row may hold only the values listed beside its own."""
 
     @model_validator(mode="after")

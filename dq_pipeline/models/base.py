@@ -118,11 +118,11 @@ class Model(ABC):
 
 class ModelSettings(Settings):
     type: str
-    max_calls: int | None = Field(None, ge=0)
+    max_calls: int | None = Field(default=None, ge=0)
     """The most calls in one run of a pipeline. What is left stays pending."""
-    threshold: float = Field(0.5, gt=0, le=1)
+    threshold: float = Field(default=0.5, gt=0, le=1)
     """As judge: the lowest score that is accepted."""
-    margin: float = Field(0.1, ge=0, le=1)
+    margin: float = Field(default=0.1, ge=0, le=1)
     """As judge: by how much the value must beat the best other value."""
 
     learns_from_table: ClassVar[bool] = False

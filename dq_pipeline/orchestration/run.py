@@ -13,7 +13,7 @@ from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 
 _COUNTS = ("loaded", "published", "quarantined", "duplicates", "superseded", "filled", "in_review")
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 @dataclass
@@ -42,11 +42,11 @@ def run_pipelines(project: Project, pipelines: Sequence[Pipeline]) -> Iterator[R
     with open_instance(project) as instance:
         for pipeline in pipelines:
             job = definitions.resolve_job_def(job_name(pipeline.name))
-            result = job.execute_in_process(_QUIET, instance=instance, raise_on_error=False)
-            yield _report(pipeline, result)
+            result = job.execute_in_process(QUIET, instance=instance, raise_on_error=False)
+            yield report_of(pipeline, result)
 
 
-def _report(pipeline: Pipeline, result: dg.ExecuteInProcessResult) -> RunReport:
+def report_of(pipeline: Pipeline, result: dg.ExecuteInProcessResult) -> RunReport:
     report = RunReport(pipeline.name, checks=list(result.get_asset_check_evaluations()))
     for event in result.get_asset_materialization_events():
         metadata = event.materialization.metadata

@@ -48,7 +48,7 @@ class Pipeline(Cleaning):
     name: Identifier
     description: str | None = None
     owner: str | None = None
-    schema_name: Identifier | None = Field(None, alias="schema")
+    schema_name: Identifier | None = Field(default=None, alias="schema")
     """Its own warehouse schema and Dagster key prefix. One pipeline may leave it out."""
     dialect: Literal["duckdb", "snowflake", "bigquery", "postgres"] = "duckdb"
     """The dialect of the SQL in this file."""

@@ -23,7 +23,7 @@ def write_project(folder: Path, example: str, target: str | None = None) -> str:
     target = target or ("local" if local.is_installed() else "offline")
     origin = EXAMPLES / example / "pipelines"
     files = [path.relative_to(origin.parent) for path in origin.rglob("*") if path.is_file()]
-    for name in (PROJECT_FILE, *files):
+    for name in (Path(PROJECT_FILE), *files):
         if (folder / name).exists():
             raise ConfigError(f"{folder / name} exists already. Choose another folder.")
     try:

@@ -1,0 +1,114 @@
+"""A project in a temporary folder, driven through Dagster and the real command."""
+
+import json
+import textwrap
+
+import dagster as dg
+import sqlglot
+from click.testing import CliRunner
+from sqlglot import exp
+
+from dq_pipeline.cli import main
+from dq_pipeline.orchestration.definitions import job_name, project_definitions
+from dq_pipeline.orchestration.run import QUIET, report_of
+from dq_pipeline.project.project import Project
+from dq_pipeline.project.scaffold import write_project
+from dq_pipeline.warehouse.sql import identifier, table
+from dq_pipeline.warehouse.store import Store
+
+
+class Workbench:
+    def __init__(self, folder, warehouse=None):
+        self.folder = folder
+        self.warehouse = warehouse or {"type": "duckdb", "path": "test.duckdb"}
+        self.target()
+
+    def target(self, **settings):
+        """Rewrite dq.yaml with one target, which has these settings besides its warehouse."""
+        targets = {"test": {"warehouse": self.warehouse, **settings}}
+        (self.folder / "dq.yaml").write_text(json.dumps({"targets": targets}, indent=1))
+
+    def write(self, name, content):
+        """A file beside the pipeline file. Text is dedented; bytes are written as they are."""
+        path = self.folder / "pipelines" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            content = textwrap.dedent(content).lstrip("\n").encode()
+        path.write_bytes(content)
+        return path
+
+    def pipeline(self, settings="", csv=None, source='{files: "in/*"}'):
+        """A pipeline called `t`, and optionally its one file, `in/a.csv`."""
+        self.write("t.yaml", f"name: t\nsource: {source}\n{textwrap.dedent(settings).lstrip()}")
+        if csv is not None:
+            self.write("in/a.csv", csv)
+
+    def example(self, name):
+        (self.folder / "dq.yaml").unlink()
+        write_project(self.folder, name)
+        self.target()
+
+    @property
+    def project(self):
+        return Project.load(self.folder)
+
+    def dq(self, *arguments):
+        arguments = [*map(str, arguments), "--project", str(self.folder)]
+        return CliRunner().invoke(main, arguments, catch_exceptions=False)
+
+    def attempt(self, name=None, only=None):
+        """Run the pipeline's job, or only a selection, on a Dagster instance in memory."""
+        project = self.project
+        pipeline = project.select([name] if name else [])[0]
+        definitions = project_definitions(project)
+        job = job_name(pipeline.name)
+        if only is not None:
+            job = "selection"
+            jobs = [dg.define_asset_job(job, only)]
+            definitions = dg.Definitions.merge(definitions, dg.Definitions(jobs=jobs))
+        result = definitions.resolve_job_def(job).execute_in_process(QUIET, raise_on_error=False)
+        return report_of(pipeline, result)
+
+    def run(self, name=None, only=None):
+        report = self.attempt(name, only)
+        assert not report.errors, "\n".join(report.errors)
+        return report
+
+    def checks(self, *arguments):
+        """`dq check`, by check name, or by (name, group)."""
+        found = json.loads(self.dq("check", "--json", *arguments).stdout)
+        return {(r["check"], r["group"]) if r["group"] else r["check"]: r for r in found}
+
+    @property
+    def schema(self):
+        return self.project.target.warehouse.schema_for(None)
+
+    def sql(self, statement):
+        """Run SQL in DuckDB's dialect; bare table names are in the target's schema."""
+        tree = sqlglot.parse_one(statement, read="duckdb")
+        for found in tree.find_all(exp.Table):
+            if not found.db:
+                found.set("db", identifier(self.schema))
+        warehouse = self.project.target.warehouse.open({})
+        try:
+            return warehouse.rows(tree)
+        finally:
+            warehouse.release()
+
+    def create_table(self, name, columns, rows):
+        """Someone else's table. `columns` maps names to dq's types."""
+        warehouse = self.project.target.warehouse.open({})
+        try:
+            warehouse.create_schema(self.schema)
+            warehouse.drop(table(self.schema, name))
+            warehouse.create(table(self.schema, name), columns)
+            with Store(warehouse, self.schema, "", "").appending(name, columns) as staged:
+                staged.add(rows)
+        finally:
+            warehouse.release()
+
+
+def finding(report, check):
+    """A check's status and message in a run."""
+    [found] = [one for one in report.checks if one.check_name == check]
+    return found.metadata["status"].value, found.description
