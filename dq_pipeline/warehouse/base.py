@@ -1,7 +1,7 @@
 """What `dq` needs from an engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -105,8 +105,8 @@ class Warehouse(ABC):
         """For each (built aside, target): atomically give target the rows, and drop the other."""
 
     @abstractmethod
-    def hold(self, schema: str) -> AbstractContextManager[None]:
-        """Keep other runs out of a pipeline's schema."""
+    def hold(self, schema: str) -> AbstractContextManager[Callable[[], None]]:
+        """Keep other runs out of a schema. It gives a function that fails if the hold was lost."""
 
     def release(self) -> None:
         self._connections.close()

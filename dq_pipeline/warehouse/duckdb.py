@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,7 +31,7 @@ class DuckDBSettings(WarehouseSettings, name="duckdb"):
     """A DuckDB file."""
 
     path: RelativePath
-    schema_name: str | None = Field(None, alias="schema")
+    schema_name: str | None = Field(default=None, alias="schema")
     """Default `main`."""
     memory_limit: str = "2GB"
     """Beyond this, DuckDB works on disk."""
@@ -122,9 +122,9 @@ class DuckDB(Warehouse):
             raise
 
     @contextmanager
-    def hold(self, schema: str) -> Iterator[None]:
+    def hold(self, schema: str) -> Iterator[Callable[[], None]]:
         with self._turn(f"{schema}.run"):
-            yield
+            yield lambda: None  # A file lock cannot lapse.
 
     def _connection(self) -> duckdb.DuckDBPyConnection:
         if self._open is None:

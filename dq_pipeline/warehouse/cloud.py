@@ -1,0 +1,83 @@
+"""What Snowflake and BigQuery share: tables are refilled in place, and runs take a lease."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from sqlglot import exp
+
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.warehouse.base import StoredColumn, Warehouse, WarehouseSettings
+from dq_pipeline.warehouse.lease import Lease
+from dq_pipeline.warehouse.sql import identifier
+
+
+class CloudWarehouse(Warehouse):
+    """Replacing a table would drop its grants, policies and metrics, so its rows are replaced."""
+
+    def __init__(self, settings: WarehouseSettings, tags: Mapping[str, str]) -> None:
+        super().__init__(tags)
+        self._wait = settings.wait
+
+    @abstractmethod
+    def overwrite(self, target: exp.Table, aside: exp.Table, names: Sequence[exp.Identifier]) -> None:
+        """In one statement, replace all of target's rows with these columns of aside's."""
+
+    @contextmanager
+    def hold(self, schema: str) -> Iterator[Callable[[], None]]:
+        with Lease(self, schema).held(self._wait) as lease:
+            yield lease.confirm
+
+    def swap(self, replacements: Sequence[tuple[exp.Table, exp.Table]]) -> None:
+        present = {name.lower() for name in self.tables(replacements[0][1].args["db"])}
+        # Planned for all tables first, so that a refusal leaves every one of them as it was.
+        plans = [
+            self._plan(aside, target) if target.name.lower() in present else None
+            for aside, target in replacements
+        ]
+        for (aside, target), plan in zip(replacements, plans, strict=True):
+            if plan is None:
+                self.drop(target)
+                self.rename(aside, target)
+            else:
+                self._refill(aside, target, *plan)
+
+    def rename(self, table: exp.Table, to: exp.Table) -> None:
+        self.execute(f"ALTER TABLE {self.render(table)} RENAME TO {self.render(to)}")
+
+    def _plan(
+        self, aside: exp.Table, target: exp.Table
+    ) -> tuple[dict[str, StoredColumn], dict[str, StoredColumn]] | None:
+        """The new and the old columns; None if the table has to be replaced whole."""
+        new, old = ({self._key(c.name): c for c in self.columns(t)} for t in (aside, target))
+        retyped = [c.name for key, c in new.items() if old.get(key, c).engine_type != c.engine_type]
+        if retyped and target.name.lower().startswith("judged_"):
+            raise DqError(
+                f"Column {retyped[0]} of {target.db}.{target.name} would change type, which cannot "
+                "be done while keeping its policies. Drop that column or the table, and run again."
+            )
+        return None if retyped else (new, old)
+
+    def _refill(
+        self,
+        aside: exp.Table,
+        target: exp.Table,
+        new: Mapping[str, StoredColumn],
+        old: Mapping[str, StoredColumn],
+    ) -> None:
+        if added := [found for key, found in new.items() if key not in old]:
+            self.add_stored_columns(target, added)
+        self.overwrite(target, aside, [identifier(found.name, exact=True) for found in new.values()])
+        if dropped := [found.name for key, found in old.items() if key not in new]:
+            self.drop_columns(target, [identifier(name, exact=True) for name in dropped])
+        self.drop(aside)
+
+    @abstractmethod
+    def add_stored_columns(self, table: exp.Table, columns: Sequence[StoredColumn]) -> None: ...
+
+    @abstractmethod
+    def drop_columns(self, table: exp.Table, names: Sequence[exp.Identifier]) -> None: ...
+
+    def _key(self, stored_name: str) -> str:
+        """Equal for two stored names that the engine takes for the same column."""
+        return stored_name

@@ -1,0 +1,93 @@
+"""One run at a time on a cloud warehouse: a one-row table that names the holder."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from uuid import uuid4
+
+from sqlglot import exp
+
+from dq_pipeline.warehouse.base import Warehouse, WarehouseError, WarehouseUnavailable
+from dq_pipeline.warehouse.sql import cast, select, sql, table
+
+LEASE_SECONDS = 120.0
+"""A run that is killed frees its pipeline after this long."""
+_POLL_SECONDS = 3.0
+
+
+class Lease:
+    """Times come from the warehouse's clock, so the machines' own need not agree."""
+
+    def __init__(self, warehouse: Warehouse, schema: str) -> None:
+        self._warehouse = warehouse
+        self._schema = schema
+        self._table = table(schema, "dq_lease")
+        self._me = f"run {warehouse.tags.get('run', '')} ({uuid4().hex[:8]})"
+        self._turn = threading.Lock()
+
+    @contextmanager
+    def held(self, wait: timedelta) -> Iterator["Lease"]:
+        """The warehouse is used for nothing else meanwhile, and is released at the end."""
+        stop = threading.Event()
+        try:
+            self._acquire(time.monotonic() + wait.total_seconds())
+            renewal = threading.Thread(target=self._renew_until, args=(stop,), daemon=True)
+            renewal.start()
+            try:
+                yield self
+            finally:
+                stop.set()
+                renewal.join()
+                with suppress(WarehouseError):  # It lapses by itself.
+                    self._update(None, "holder = $me")
+        finally:
+            self._warehouse.release()
+
+    def confirm(self) -> None:
+        """Fail if the lease lapsed, as after a long pause, and another run took it."""
+        with self._turn:
+            self._update(self._me, "holder = $me")
+            if (holder := self._holder()) != self._me:
+                raise WarehouseUnavailable(f"{self._schema} was taken over by {holder or 'a run'}.")
+
+    def _acquire(self, deadline: float) -> None:
+        warehouse = self._warehouse
+        if "dq_lease" not in map(str.lower, warehouse.tables(self._table.args["db"])):
+            warehouse.create_schema(self._schema)
+            free = {"holder": cast(None, "text"), "renewed": cast(0, "integer")}
+            row = select(free, sql("SELECT 1 AS one"))
+            warehouse.execute(exp.Create(kind="TABLE", this=self._table, expression=row, exists=True))
+        announced = False
+        while True:
+            with suppress(WarehouseUnavailable):  # Two updates at once: the other one won.
+                self._update(self._me, "holder IS NULL OR renewed < dq_epoch_now() - $seconds")
+            if (holder := self._holder()) == self._me:
+                return
+            if time.monotonic() >= deadline:
+                raise WarehouseUnavailable(f"{self._schema} is held by {holder}.")
+            if not announced:
+                print(f"Waiting for {self._schema}, held by {holder}.", file=sys.stderr)
+                announced = True
+            time.sleep(_POLL_SECONDS)
+
+    def _renew_until(self, stop: threading.Event) -> None:
+        while not stop.wait(LEASE_SECONDS / 4):
+            with self._turn, suppress(WarehouseError):
+                self._update(self._me, "holder = $me")
+
+    def _holder(self) -> str | None:
+        holder: str | None = self._warehouse.value(sql("SELECT holder FROM $t", t=self._table))
+        return holder
+
+    def _update(self, holder: str | None, condition: str) -> None:
+        self._warehouse.execute(
+            sql(
+                "UPDATE $lease SET holder = $holder, renewed = dq_epoch_now() WHERE $condition",
+                lease=self._table,
+                holder=cast(holder, "text"),
+                condition=sql(condition, me=self._me, seconds=int(LEASE_SECONDS)),
+            )
+        )
