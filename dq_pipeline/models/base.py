@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from json import dumps
 from string import Template
+from threading import Lock
 from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field
@@ -54,7 +55,12 @@ class Task:
         return self.claim.replace("{value}", value)
 
     def template(self, name: str) -> Template:
-        return Template((files(__package__) / "prompts" / f"{name}.txt").read_text("utf-8").strip())
+        return prompt_template(name)
+
+
+@cache
+def prompt_template(name: str) -> Template:
+    return Template((files(__package__) / "prompts" / f"{name}.txt").read_text("utf-8").strip())
 
 
 class Question(NamedTuple):
@@ -71,7 +77,7 @@ class Case(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """A filler's answer, not yet validated: JSON such as `{"value": "x"}` or `{"value": null}`."""
+    """A model's answer in JSON. A filler's is `{"value": "x"}` or `{"value": null}`."""
 
     json: str
     tokens: int = 0
@@ -102,8 +108,30 @@ class ModelUnavailable(Exception):
     """The model cannot answer anything for now."""
 
 
+class Meter:
+    """Counts calls, from any thread, and allows none past the limit."""
+
+    def __init__(self, limit: int | None) -> None:
+        self.calls = 0
+        self.exhausted = Failure(f"reached max_calls ({limit})")
+        self._limit = limit
+        self._lock = Lock()
+
+    def allows(self, calls: int) -> bool:
+        return self._limit is None or self.calls + calls <= self._limit
+
+    def take(self) -> bool:
+        with self._lock:
+            allowed = self.allows(1)
+            self.calls += allowed
+            return allowed
+
+
 class Model(ABC):
     """Results may come in any order, each with the index of what it answers."""
+
+    meter: Meter | None = None
+    """Kept by a model for which one result is not always one call."""
 
     @abstractmethod
     def fill(
@@ -125,6 +153,10 @@ class ModelSettings(Settings):
     margin: float = Field(default=0.1, ge=0, le=1)
     """As judge: by how much the value must beat the best other value."""
 
+    is_chat: ClassVar[bool] = False
+    """Whether `open` gives a `ChatModel`, which takes any prompt."""
+    needs_warehouse: ClassVar[str | None] = None
+    """The type of warehouse in which the model runs, if it runs in one."""
     learns_from_table: ClassVar[bool] = False
     seconds_unsaved: ClassVar[float] = 0.0
     """How long answers may wait to be stored; more than 0 only where they are cheap."""

@@ -56,11 +56,16 @@ class CachedModel:
 
     def __init__(self, settings: ModelSettings, store: Store) -> None:
         self.settings = settings
-        self.calls = 0
+        self._results = 0
         self.tokens = 0
         self._store = store
         self._model: Model | None = None
         self._down: Failure | None = None
+
+    @property
+    def calls(self) -> int:
+        meter = self._model.meter if self._model else None
+        return meter.calls if meter else self._results
 
     def results(
         self,
@@ -116,7 +121,7 @@ class CachedModel:
                 if self._model is None:
                     self._model = self.settings.open(self._store.warehouse, self._store.schema)
                 for index, result in call(self._model, requests):
-                    self.calls += 1
+                    self._results += 1
                     self.tokens += result.tokens
                     progress.advance(bar)
                     yield index, result

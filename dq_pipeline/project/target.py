@@ -25,6 +25,18 @@ class Target(Settings):
             raise mistake(problem, "judge")
         return self
 
+    @model_validator(mode="after")
+    def _models_suit_the_warehouse(self) -> Self:
+        for role, models in (("filler", self.filler), ("judge", [self.judge])):
+            for model in models:
+                if model.needs_warehouse not in (None, self.warehouse.type):
+                    raise mistake(
+                        f"model type `{model.type}` runs inside a `{model.needs_warehouse}` "
+                        f"warehouse, and this target's is `{self.warehouse.type}`.",
+                        role,
+                    )
+        return self
+
 
 def _bare_name(model: ModelSettings) -> str | None:
     """The same model goes by `google/x` on one service and by `x` on another."""

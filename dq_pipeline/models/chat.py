@@ -1,0 +1,191 @@
+"""Models that take any prompt, and filling and judging built on that."""
+
+import json
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jsonschema import Draft202012Validator
+from pydantic import Field
+
+from dq_pipeline.models import groundedness
+from dq_pipeline.models.base import (
+    Assessment,
+    Case,
+    Failure,
+    Meter,
+    Model,
+    ModelSettings,
+    Question,
+    Reply,
+    Task,
+)
+from dq_pipeline.models.groundedness import Messages, as_data
+from dq_pipeline.warehouse.base import Warehouse
+
+SHORTLIST = 50
+MAX_RIVALS = 7
+Schema = Mapping[str, Any]
+
+
+class Request(NamedTuple):
+    messages: Messages
+    schema: Schema
+    """An object with every property required and no others: see `object_schema`."""
+
+
+def object_schema(**properties: Schema) -> Schema:
+    """The strict form that every service takes."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+class ChatSettings(ModelSettings):
+    model: str = Field(min_length=1)
+    """The model's name at the service."""
+    retries: int = Field(default=2, ge=0, le=10)
+    """How often a request is sent again after a fault that may pass."""
+
+    is_chat = True
+    fill_prompts = ("chat_fill",)
+    judge_prompts = ("chat_judge",)
+
+    @property
+    def language_model(self) -> str:
+        return self.model
+
+    @abstractmethod
+    def open(self, warehouse: Warehouse, schema: str) -> "ChatModel": ...
+
+
+class ChatModel(Model):
+    meter: Meter
+
+    def __init__(self, settings: ChatSettings) -> None:
+        self.meter = Meter(settings.max_calls)
+
+    @abstractmethod
+    def _send(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply | Failure]]:
+        """One outcome for each request. Every attempt must first be taken from `meter`."""
+
+    def complete(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply | Failure]]:
+        """Each reply is valid under its request's schema. May raise `ModelUnavailable`."""
+        alike: dict[str, list[int]] = defaultdict(list)
+        for index, request in enumerate(requests):
+            alike[json.dumps(request)].append(index)
+        groups = list(alike.values())
+        for sent, outcome in self._send([requests[group[0]] for group in groups]):
+            first, *repeats = groups[sent]
+            if isinstance(outcome, Reply) and (fault := _fault(outcome, requests[first].schema)):
+                outcome = Failure(fault, outcome.tokens)
+            yield first, outcome
+            for index in repeats:
+                yield index, outcome._replace(tokens=0)
+
+    def fill(
+        self, task: Task, questions: Sequence[Question]
+    ) -> Iterator[tuple[int, Reply | Failure]]:
+        for index, outcome in self.complete([_fill_request(task, one) for one in questions]):
+            if isinstance(outcome, Reply):
+                value = json.loads(outcome.json)["value"]
+                abstained = value == _abstention(questions[index].allowed)
+                outcome = Reply.of(None if abstained else value)._replace(tokens=outcome.tokens)
+            yield index, outcome
+
+    def judge(
+        self, task: Task, cases: Sequence[Case]
+    ) -> Iterator[tuple[int, Assessment | Failure]]:
+        """The claim is scored for the value and for each rival, in a request of its own."""
+        asked: list[tuple[int, str]] = []
+        waiting: dict[int, list[str]] = {}
+        for index, case in enumerate(cases):
+            values = [case.value, *_rivals(task, case)]
+            if len(values) > MAX_RIVALS + 1:
+                yield index, Assessment(0.0, f"The text names over {MAX_RIVALS} other values.")
+            elif not self.meter.allows(len(asked) + len(values)):
+                yield index, self.meter.exhausted  # Half a verdict would be paid for and lost.
+            else:
+                waiting[index] = values
+                asked += [(index, value) for value in values]
+        requests = [
+            Request(
+                groundedness.messages_for(cases[index].text, task.claim_for(value)),
+                groundedness.REPLY_SCHEMA,
+            )
+            for index, value in asked
+        ]
+        arrived: dict[int, dict[str, Reply | Failure]] = defaultdict(dict)
+        for position, outcome in self.complete(requests):
+            index, value = asked[position]
+            arrived[index][value] = outcome
+            if len(arrived[index]) == len(waiting[index]):
+                yield index, _assessment(task, cases[index], arrived.pop(index))
+
+
+def _fault(reply: Reply, schema: Schema) -> str | None:
+    """What is wrong with a reply, without quoting it."""
+    if not reply.json.strip():
+        return "gave an empty reply"
+    try:
+        answer = json.loads(reply.json)
+        as_data(answer).encode()  # Half a surrogate pair could not be stored.
+    except (ValueError, RecursionError):
+        return "answered with something that is not JSON"
+    error = next(Draft202012Validator(schema).iter_errors(answer), None)
+    if error is None:
+        return None
+    if error.validator == "enum" and error.path:
+        return f"answered with a {error.path[-1]} that is not allowed"
+    return "answered with JSON that does not fit the schema"
+
+
+def _abstention(allowed: Sequence[str]) -> str:
+    """A text, because not every service takes "text or null" in a schema."""
+    word = "(unknown)"
+    while word in allowed:
+        word = f"({word})"
+    return word
+
+
+def _fill_request(task: Task, question: Question) -> Request:
+    options = task.shortlist(question.text, question.allowed, SHORTLIST)
+    abstain = _abstention(question.allowed)
+    instructions = task.template("chat_fill").substitute(
+        column=as_data(task.column),
+        question=task.question,
+        claim=task.claim,
+        abstain=as_data(abstain),
+    )
+    messages = [
+        {"role": "system", "content": instructions},
+        {"role": "user", "content": as_data({"text": question.text, "options": options})},
+    ]
+    return Request(messages, object_schema(value={"type": "string", "enum": [*options, abstain]}))
+
+
+def _rivals(task: Task, case: Case) -> list[str]:
+    """The other values named; failing that one more, to expose a judge that agrees to anything."""
+    named = task.mentions(case.allowed).named_in(case.text)
+    return [value for value in named if value != case.value] or [
+        value for value in task.shortlist(case.text, case.allowed, 2) if value != case.value
+    ][:1]
+
+
+def _assessment(
+    task: Task, case: Case, outcomes: Mapping[str, Reply | Failure]
+) -> Assessment | Failure:
+    tokens = sum(outcome.tokens for outcome in outcomes.values())
+    scored = {}
+    for value, outcome in sorted(outcomes.items()):
+        if isinstance(outcome, Failure):
+            return Failure(outcome.cause, tokens)
+        claim = task.claim_for(value)
+        scored[value] = groundedness.score_and_reason(case.text, claim, outcome.json)
+    score, reason = scored.pop(case.value)
+    rival = max(scored, key=lambda value: scored[value][0], default=None)
+    return Assessment(score, reason, rival, 0.0 if rival is None else scored[rival][0], tokens)

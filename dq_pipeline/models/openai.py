@@ -1,0 +1,174 @@
+"""Any endpoint that speaks OpenAI's chat completions."""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from threading import Lock
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field, SecretStr, ValidationError, field_validator, model_validator
+
+from dq_pipeline.config.settings import Duration, mistake
+from dq_pipeline.models.base import Failure, Reply
+from dq_pipeline.models.chat import ChatModel, ChatSettings, Request
+from dq_pipeline.warehouse.base import Warehouse
+
+OPENAI_URL = "https://api.openai.com/v1"
+FAULTS_IN_A_ROW = 3
+
+
+class OpenAISettings(ChatSettings, name="openai"):
+    """A chat model behind any OpenAI-compatible endpoint."""
+
+    base_url: str = OPENAI_URL
+    api_key: SecretStr | None = None
+    concurrency: int = Field(default=4, ge=1, le=256)
+    """The most requests under way at once."""
+    timeout: Duration = Field(default="60s", validate_default=True)  # type: ignore[assignment]
+    """How long the endpoint may stay silent in one attempt."""
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    """Sent only if set, because reasoning models refuse it."""
+    max_tokens: int | None = Field(default=None, ge=1)
+    """The longest reply. Sent only if set."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str) -> str:
+        if re.search(r"[@?#]", url):  # The HTTP client logs its URLs.
+            raise mistake("cannot hold a user, a password or a query. Put the key in `api_key`.")
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or re.search(r"[^!-~]", url):
+            raise mistake("expected a URL such as http://localhost:8080/v1")
+        return url
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.api_key and not re.fullmatch(r"[!-~]+", self.api_key.get_secret_value()):
+            raise mistake("holds a space, a line break or a non-ASCII character", "api_key")
+        if not self.api_key and self.base_url == OPENAI_URL:
+            raise mistake("needs an `api_key`, or the `base_url` of another endpoint")
+        if not self.timeout:
+            raise mistake("must be more than 0s", "timeout")
+        return self
+
+    def open(self, warehouse: Warehouse, schema: str) -> ChatModel:
+        return _Endpoint(self)
+
+
+class _Message(BaseModel):
+    content: str | None = None
+    refusal: str | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    total_tokens: int | None = None
+
+
+class _Completion(BaseModel):
+    """The client does not validate what a server sends."""
+
+    choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+
+
+class _Endpoint(ChatModel):
+    def __init__(self, settings: OpenAISettings) -> None:
+        super().__init__(settings)
+        self._settings = settings
+        # Given no key, the client would send OPENAI_API_KEY to whichever endpoint this is.
+        self._key = settings.api_key.get_secret_value() if settings.api_key else "no-key"
+        self._down: Failure | None = None
+        self._faults = 0
+        self._lock = Lock()
+
+    def _send(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply | Failure]]:
+        import openai
+
+        hooks = {"request": [self._admit]}
+        with openai.OpenAI(
+            base_url=self._settings.base_url,
+            api_key=self._key,
+            timeout=self._settings.timeout.total_seconds(),
+            max_retries=self._settings.retries,
+            http_client=openai.DefaultHttpxClient(event_hooks=hooks, follow_redirects=False),
+        ) as client:
+            pool = ThreadPoolExecutor(self._settings.concurrency)
+            try:
+                places = {pool.submit(self._ask, client, r): at for at, r in enumerate(requests)}
+                for done in as_completed(places):
+                    yield places[done], done.result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _admit(self, request: object) -> None:
+        """Runs before every attempt, the client's own retries included."""
+        import openai
+
+        if self._down or not self.meter.take():
+            raise openai.OpenAIError
+
+    def _ask(self, client: Any, request: Request) -> Reply | Failure:
+        import openai
+
+        if self._down:
+            return self._down
+        shape = {"name": "reply", "strict": True, "schema": request.schema}
+        try:
+            response = client.chat.completions.with_raw_response.create(
+                model=self._settings.model,
+                messages=request.messages,
+                response_format={"type": "json_schema", "json_schema": shape},
+                **self._settings.model_dump(
+                    include={"temperature", "max_tokens"}, exclude_none=True
+                ),
+            )
+        except openai.APITimeoutError:
+            return self._fault(f"gave no answer in {self._settings.timeout.total_seconds():g}s")
+        except openai.APIConnectionError:
+            return self._fault(f"cannot be reached at {urlsplit(self._settings.base_url).netloc}")
+        except openai.APIStatusError as error:
+            return self._refusal(error.status_code, error.response.text)
+        except openai.OpenAIError:
+            return self._down or self.meter.exhausted
+        self._faults = 0
+        return _read(response.content)
+
+    def _refusal(self, status: int, body: str) -> Failure:
+        if status in (401, 403):  # The body often quotes part of the key.
+            self._down = Failure(f"refused the key (HTTP {status})")
+            return self._down
+        cause = f"answered HTTP {status}: {' '.join(body.replace(self._key, '***').split())[:300]}"
+        if status in (400, 413, 422):  # About this request only, such as a text that is too long.
+            return Failure(cause)
+        return self._fault(cause)
+
+    def _fault(self, cause: str) -> Failure:
+        with self._lock:
+            self._faults += 1
+            if self._faults >= FAULTS_IN_A_ROW:
+                self._down = Failure(cause)
+        return Failure(cause)
+
+
+def _read(body: bytes) -> Reply | Failure:
+    try:
+        completion = _Completion.model_validate_json(body)
+    except ValidationError:
+        return Failure("answered with something that is not a chat completion")
+    choice = completion.choices[0]
+    tokens = (completion.usage.total_tokens if completion.usage else None) or 0
+    if choice.message.refusal or choice.finish_reason == "content_filter":
+        return Failure("refused to answer", tokens)
+    if choice.finish_reason == "length":
+        return Failure("ran out of tokens before the end of its reply", tokens)
+    return Reply(choice.message.content or "", tokens)
