@@ -21,6 +21,7 @@ class Workbench:
     def __init__(self, folder, warehouse=None):
         self.folder = folder
         self.warehouse = warehouse or {"type": "duckdb", "path": "test.duckdb"}
+        self.statements = []
         self.target()
 
     def target(self, **settings):

@@ -183,7 +183,8 @@ class RowRule(Check):
         if not rows:
             return Finding("skipped", "no rows to check", None, 0, 0)
         message = f"{self.counted}: {count:,}"
-        message += f" ({failing:,} of {rows:,} rows, {figure(round(100 * failing / rows, 4))}%)"
+        message += "" if count == failing else f", in {failing:,}"
+        message += f" of {rows:,} rows ({figure(round(100 * failing / rows, 4))}%)"
         for status, allowed in self.tolerances.items():
             if allowed.exceeded(count, failing, rows):
                 message += f"; tolerated: {allowed}"

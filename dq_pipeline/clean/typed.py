@@ -14,6 +14,7 @@ from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
     as_text,
+    cast,
     column,
     concat,
     left_join,
@@ -70,7 +71,7 @@ class Typing:
                 fault = sql(choice, line=line, corrected=False, otherwise=fault)
             outputs[field.name] = value
             if field.name in self.traced:
-                sources[f"{field.name}_source"] = source
+                sources[f"{field.name}_source"] = cast(source, "text")
             if field.reader and field.type != "text":
                 name = f",{type_check_name(field.name)},"
                 faults.append(
@@ -78,7 +79,8 @@ class Typing:
                 )
         origin = {name: column(name, "t") for name in ORIGIN}
         query = select(
-            {**outputs, **sources, **origin, "_faults": concat(faults)}, self._typed_rows()
+            {**outputs, **sources, **origin, "_faults": cast(concat(faults), "text")},
+            self._typed_rows(),
         )
         for join in joins:
             left_join(query, *join)

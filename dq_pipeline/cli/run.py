@@ -24,6 +24,7 @@ def run(pipelines: tuple[str, ...], folder: str | None, target: str | None, as_j
       dq run orders --target offline
     """
     project = Project.load(folder, target)
+    project.target.warehouse.open({})  # A missing extra is a mistake in set-up, not a failed run.
     reports = []
     for report in run_pipelines(project, project.select(pipelines)):
         reports.append(report)

@@ -177,7 +177,7 @@ class PipelineAssets:
 
 
 def _materialized(steps: Steps, key: dg.AssetKey, metadata: Metadata) -> dg.MaterializeResult[None]:
-    scanned = steps.store.warehouse.bytes_scanned
+    scanned = steps.store.warehouse.scanned()
     cost = {} if scanned is None else {"bytes_scanned": scanned}
     return dg.MaterializeResult(asset_key=key, metadata=metadata | cost)
 

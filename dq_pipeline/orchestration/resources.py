@@ -1,6 +1,6 @@
 """The Dagster resource through which every step reaches the warehouse."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import dagster as dg
@@ -24,7 +24,7 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
     engine: str
     location: str
 
-    _held: set[str] = PrivateAttr(default_factory=set)
+    _held: dict[str, Callable[[], None]] = PrivateAttr(default_factory=dict)
     _locks: ExitStack = PrivateAttr(default_factory=ExitStack)
 
     @classmethod
@@ -42,16 +42,16 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
         if self.target != project.target_name:
             raise failure("Choose the target with --target or DQ_TARGET, not in the Launchpad.")
         settings, tags = project.target.warehouse, {"pipeline": pipeline.name, "run": run_id}
-        warehouse = settings.open(tags)
         try:
-            if pipeline.name not in self._held:
-                self._locks.enter_context(settings.open(tags).hold(project.schema_of(pipeline)))
-                self._held.add(pipeline.name)
-            yield Steps(project, pipeline, warehouse, run_id)
+            with settings.open(tags) as warehouse:
+                if pipeline.name not in self._held:
+                    hold = settings.open(tags).hold(project.schema_of(pipeline))
+                    self._held[pipeline.name] = self._locks.enter_context(hold)
+                steps = Steps(project, pipeline, warehouse, run_id)
+                steps.store.confirm_hold = self._held[pipeline.name]
+                yield steps
         except DqError as error:
             raise failure(str(error)) from None
-        finally:
-            warehouse.release()
 
 
 def failure(message: str) -> dg.Failure:

@@ -164,8 +164,5 @@ class Steps:
 @contextmanager
 def reading(project: Project, pipeline: Pipeline, now: datetime | None = None) -> Iterator[Steps]:
     """For a command that looks at the tables and changes nothing."""
-    warehouse = project.target.warehouse.open({"pipeline": pipeline.name})
-    try:
+    with project.target.warehouse.open({"pipeline": pipeline.name}) as warehouse:
         yield Steps(project, pipeline, warehouse, now=now)
-    finally:
-        warehouse.release()

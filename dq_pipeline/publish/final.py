@@ -101,7 +101,7 @@ class Split:
         entry = "CASE WHEN $flag THEN $name ELSE '' END"
         names = concat(sql(entry, flag=column(f), name=f', "{n}"') for f, n in self._flags.items())
         outputs = {name: column(name) for name in self.quarantine_columns} | {
-            "_reasons": sql("'[' || SUBSTRING($names, 3) || ']'", names=names),
+            "_reasons": sql("CAST('[' || SUBSTRING($names, 3) || ']' AS TEXT)", names=names),
             "_unparsed": cast(None, "text"),
         }
         held = select(outputs, self._flagged).where(self._held)

@@ -50,7 +50,7 @@ def dropped_fills(store: Store) -> Iterator[str]:
           ON p.column_name = f.column_name AND p.input_text = f.input_text
           AND p.within_value = f.within_value
         GROUP BY f.column_name, f.input_text, f.within_value
-        HAVING COUNT_IF(f.verdict = 'accepted') = 0 AND COUNT(f.error) > 0""",
+        HAVING COUNT(CASE WHEN f.verdict = 'accepted' THEN 1 END) = 0""",
         fills=store.table(AI_FILLS.name),
         published=store.table(PUBLISHED_FILLS),
     )

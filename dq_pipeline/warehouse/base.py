@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from sqlglot import exp
 
@@ -85,6 +86,12 @@ class Warehouse(ABC):
         self.bytes_scanned: int | None = None
         self._connections = ExitStack()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.release()
+
     @abstractmethod
     def run(self, statement: str) -> Iterator[list[Row]]:
         """Run rendered SQL; the result comes in batches, with times as naive UTC."""
@@ -122,6 +129,14 @@ class Warehouse(ABC):
         """A last change to one node, where sqlglot's translation is not what `dq` means."""
         return node
 
+    def as_read(self, value: Sql, stored: StoredColumn) -> Sql:
+        """A column of someone else's table, in the engine type that `dq` uses for its kind."""
+        return cast(value, "timestamp") if stored.type == "timestamp" else value
+
+    def scanned(self) -> int | None:
+        """Bytes scanned so far, where the engine reports them."""
+        return self.bytes_scanned
+
     def render(self, tree: Sql, *, pretty: bool = False) -> str:
         holder = exp.Paren(this=tree.copy())
         for node in reversed(list(holder.this.dfs())):
@@ -158,6 +173,9 @@ class Warehouse(ABC):
     def create_schema(self, schema: str) -> None:
         self.execute(exp.Create(kind="SCHEMA", this=exp.Table(db=identifier(schema)), exists=True))
 
+    def drop_schema(self, schema: str) -> None:
+        self.execute(f"DROP SCHEMA IF EXISTS {self.render(identifier(schema))} CASCADE")
+
     def create(self, table: exp.Table, columns: Columns) -> None:
         shape = exp.Schema(this=table.copy(), expressions=_definitions(columns))
         self.execute(exp.Create(kind="TABLE", this=shape, exists=True))
@@ -184,8 +202,11 @@ class Warehouse(ABC):
     def find_table(self, written: str, default_schema: str) -> exp.Table:
         """The stored table that a pipeline file means by `[[database.]schema.]name`."""
         *above, name = table_parts(written)
-        schema = identifier(above[-1] if above else default_schema)
-        catalog = identifier(above[0]) if len(above) == 2 else None
+        # Quotes keep a name's case, for a Snowflake schema that is stored in lower case.
+        *catalogs, schema = [
+            identifier(part, exact=f'"{part}".' in written) for part in above or [default_schema]
+        ]
+        catalog = next(iter(catalogs), None)
         present = self.tables(schema, catalog)
         found = find_name(name, present)
         if found is None:
@@ -195,12 +216,17 @@ class Warehouse(ABC):
     def relation(self, table: exp.Table) -> Relation:
         """Someone else's table, with columns that can be named like `dq`'s own."""
         stored = self.columns(table)
-        outputs: dict[str, Sql] = {}
-        for name, column_type, _ in stored:
-            value = exp.Column(this=identifier(name, exact=True))
-            outputs[name] = cast(value, "timestamp") if column_type == "timestamp" else value
+        outputs = {
+            found.name: self.as_read(exp.Column(this=identifier(found.name, exact=True)), found)
+            for found in stored
+        }
         types = {found.name: found.type for found in stored}
         return Relation(f"{table.db}.{table.name}", select(outputs, table), types)
+
+
+def naive_utc(value: Any) -> Any:
+    zoned = isinstance(value, datetime) and value.tzinfo
+    return value.astimezone(UTC).replace(tzinfo=None) if zoned else value
 
 
 def table_parts(written: str) -> list[str]:

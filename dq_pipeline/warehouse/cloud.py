@@ -20,7 +20,9 @@ class CloudWarehouse(Warehouse):
         self._wait = settings.wait
 
     @abstractmethod
-    def overwrite(self, target: exp.Table, aside: exp.Table, names: Sequence[exp.Identifier]) -> None:
+    def overwrite(
+        self, target: exp.Table, aside: exp.Table, names: Sequence[exp.Identifier]
+    ) -> None:
         """In one statement, replace all of target's rows with these columns of aside's."""
 
     @contextmanager
@@ -67,7 +69,9 @@ class CloudWarehouse(Warehouse):
     ) -> None:
         if added := [found for key, found in new.items() if key not in old]:
             self.add_stored_columns(target, added)
-        self.overwrite(target, aside, [identifier(found.name, exact=True) for found in new.values()])
+        self.overwrite(
+            target, aside, [identifier(found.name, exact=True) for found in new.values()]
+        )
         if dropped := [found.name for key, found in old.items() if key not in new]:
             self.drop_columns(target, [identifier(name, exact=True) for name in dropped])
         self.drop(aside)

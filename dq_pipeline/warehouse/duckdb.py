@@ -4,9 +4,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import duckdb
 from filelock import FileLock, Timeout
@@ -22,6 +21,7 @@ from dq_pipeline.warehouse.base import (
     WarehouseError,
     WarehouseSettings,
     WarehouseUnavailable,
+    naive_utc,
     prefixed_schema,
 )
 from dq_pipeline.warehouse.sql import Columns, ColumnType, literal, sql
@@ -74,7 +74,7 @@ class DuckDB(Warehouse):
             result = self._connection().execute(statement)
             zoned = any("TIME ZONE" in str(found[1]) for found in result.description or ())
             while batch := result.fetchmany(BATCH_ROWS):
-                yield [tuple(map(_naive, row)) for row in batch] if zoned else batch
+                yield [tuple(map(naive_utc, row)) for row in batch] if zoned else batch
         except (duckdb.IOException, duckdb.FatalException) as error:
             self.release()
             raise WarehouseUnavailable(f"{self._settings.path}: {error}") from None
@@ -170,11 +170,6 @@ class DuckDB(Warehouse):
 
 def _read(holder: Path) -> str:
     return holder.read_text(encoding="utf-8") if holder.exists() else "another process"
-
-
-def _naive(value: Any) -> Any:
-    zoned = isinstance(value, datetime) and value.tzinfo
-    return value.astimezone(UTC).replace(tzinfo=None) if zoned else value
 
 
 def _column_type(stored: str) -> ColumnType:

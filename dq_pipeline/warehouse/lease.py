@@ -59,7 +59,9 @@ class Lease:
             warehouse.create_schema(self._schema)
             free = {"holder": cast(None, "text"), "renewed": cast(0, "integer")}
             row = select(free, sql("SELECT 1 AS one"))
-            warehouse.execute(exp.Create(kind="TABLE", this=self._table, expression=row, exists=True))
+            warehouse.execute(
+                exp.Create(kind="TABLE", this=self._table, expression=row, exists=True)
+            )
         announced = False
         while True:
             with suppress(WarehouseUnavailable):  # Two updates at once: the other one won.

@@ -109,6 +109,8 @@ def column(name: str, of: str | None = None) -> Sql:
 
 
 def named(value: Any, name: str) -> Sql:
+    if isinstance(value, exp.Column) and value.name == name and not value.this.meta.get("exact"):
+        return value.copy()
     return exp.Alias(this=_node(value), alias=identifier(name))
 
 

@@ -2,7 +2,7 @@
 
 import json
 import types
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -82,6 +82,7 @@ class Store:
         self.schema = schema
         self.pipeline = pipeline
         self.run_id = run_id
+        self.confirm_hold: Callable[[], None] = lambda: None
 
     def table(self, name: str) -> exp.Table:
         return table(self.schema, name)
@@ -174,6 +175,7 @@ class Store:
             self.drop(_aside(name))
 
     def swap(self, *names: str) -> None:
+        self.confirm_hold()
         self.warehouse.swap([(self.table(_aside(name)), self.table(name)) for name in names])
         self._present.update(name.lower() for name in names)
         self._present.difference_update(_aside(name).lower() for name in names)

@@ -1,0 +1,11 @@
+files_readable: 0
+unparsed_line: 0
+id_type: 0
+amount_type: 0
+seen_type: 0
+row_balance: 0
+id_not_null: 0
+id_unique: 1
+ship_colour_accepted_values: 2
+ship_colour_not_null: 1
+row_count: 4
