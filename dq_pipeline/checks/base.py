@@ -17,8 +17,10 @@ from pydantic import (
 )
 
 from dq_pipeline.checks.limits import Allowance, Bounds, Tolerance, figure
+from dq_pipeline.checks.plan import aggregate, count_where
 from dq_pipeline.checks.result import Finding, Stage, Status
 from dq_pipeline.checks.scope import Context, Scope
+from dq_pipeline.config.errors import nearest
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import slug
 from dq_pipeline.config.settings import Catalog, OneOrMore, Settings, Text, mistake
@@ -55,6 +57,7 @@ class Check(Settings):
 
     _subject: str | None = PrivateAttr(None)
     _optional: bool = PrivateAttr(False)
+    _listed_as: str | None = PrivateAttr(None)
 
     def __init_subclass__(cls, *, name: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -71,13 +74,22 @@ class Check(Settings):
     def holds_back(self) -> bool:
         return False
 
+    @property
+    def other_tables(self) -> list[str]:
+        """Tables that must be built before it runs."""
+        return []
+
     def attach(self, column: str | None, optional: bool = False) -> Self:
         """Place it on a column or the table. A ValueError says why it cannot stand there."""
         if self.applies_to == ("table" if column else "column"):
             place = "the table's `checks`" if column else "a column's `checks`"
             raise ValueError(f"`{self.kind}` belongs in {place}")
         self._subject, self._optional = column, optional
-        default = [column, self.kind, None if self.stage == "clean" else self.stage]
+        default = [
+            column,
+            self._listed_as or self.kind,
+            None if self.stage == "clean" else self.stage,
+        ]
         self.name = slug(self.name) or slug("_".join(part for part in default if part))
         return self
 
@@ -91,11 +103,25 @@ class Check(Settings):
         return fingerprint(type(self).__name__, self._subject, self._optional, settings)
 
     def scope(self, context: Context, relation: Relation) -> Scope:
-        return Scope(context, relation, self.subject, self.where, self.by, self.uses_window)
+        return Scope(
+            context, relation, self.subject, self.where, self.by, self.uses_window, self.name
+        )
 
     def figures(self, scope: Scope) -> dict[str, Sql]:
         """Aggregates over the table, which are computed together with those of other checks."""
         return {}
+
+    def evidence(self, scope: Scope) -> Sql | None:
+        """The query that shows how it came to its number."""
+        figures = list(self.figures(scope).values())
+        return aggregate(scope.relation, scope.groups, figures) if figures else None
+
+    def separate_queries(self, scope: Scope) -> dict[str, list[Sql]] | None:
+        """Each figure as a sum of small queries, for an engine on which that is faster.
+
+        A query gives one row: one number, or a column named after each figure that it serves.
+        """
+        return None
 
     @abstractmethod
     def conclude(self, scope: Scope, figures: Figures) -> Finding: ...
@@ -110,8 +136,16 @@ def _read_check(given: Any, info: ValidationInfo) -> Check:
     if not isinstance(given, dict) or len(given) != 1:
         raise mistake("expected a check's name, or `name: {options}` with the options indented")
     [(kind, options)] = given.items()
-    read = _under_its_name(CHECKS.find(kind)).validate_python
-    return read({kind: {} if options is None else options}, context=info.context)[kind]
+    options = {} if options is None else options
+    named = (info.context or {}).get("named_checks", {})
+    if kind not in named and kind not in CHECKS.kinds:
+        raise mistake(f"unknown check '{kind}'. {nearest(kind, [*named, *CHECKS.kinds])}")
+    if kind in named and isinstance(options, dict):
+        options = named[kind] | options
+    reader = _under_its_name(CHECKS.kinds["sql" if kind in named else kind])
+    check = reader.validate_python({kind: options}, context=info.context)[kind]
+    check._listed_as = kind
+    return check
 
 
 @cache
@@ -174,8 +208,27 @@ class RowRule(Check):
         template = "NOT $null AND $breaks" if self.allows_null else "$null OR $breaks"
         return sql(template, null=self.is_null(scope), breaks=self.breaks(scope))
 
+    def ways_to_break(self, scope: Scope) -> list[Sql]:
+        """`breaks`, as conditions of which no two are true together."""
+        return [self.breaks(scope)]
+
     def figures(self, scope: Scope) -> dict[str, Sql]:
         return {"rows": scope.count(), "failing": scope.count(self.broken(scope))}
+
+    def separate_queries(self, scope: Scope) -> dict[str, list[Sql]] | None:
+        # A lone comparison lets the engine skip blocks by their minimum and maximum.
+        if type(self).broken is RowRule.broken:
+            null = self.is_null(scope)
+            ways = [
+                sql("NOT $null AND $way", null=null, way=way) for way in self.ways_to_break(scope)
+            ]
+            ways += [] if self.allows_null else [null]
+        else:
+            ways = [self.broken(scope)]
+        return {
+            "rows": [count_where(scope.relation, scope.filter)],
+            "failing": [count_where(scope.relation, scope.within(way)) for way in ways],
+        }
 
     def conclude(self, scope: Scope, figures: Figures) -> Finding:
         rows, failing = int(figures["rows"] or 0), int(figures["failing"] or 0)
@@ -217,10 +270,10 @@ class Measure(Check):
             return Finding("skipped", "no rows to check", rows=0)
         if figures["value"] is None:
             return Finding("skipped", "no values to measure", rows=rows)
-        return self.judged(float(figures["value"]), rows)
+        return self.judged(scope, float(figures["value"]), rows)
 
-    def judged(self, value: float, rows: int | None) -> Finding:
-        message = f"{self.kind} is {figure(value)}"
+    def judged(self, scope: Scope, value: float, rows: int | None) -> Finding:
+        message = f"{self._listed_as or self.kind} is {figure(value)}"
         shown = int(value) if value.is_integer() else value
         limits: dict[Status, Bounds | None] = {"fail": self.fail, "warn": self.warn}
         for status, bounds in limits.items():

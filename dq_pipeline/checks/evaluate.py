@@ -1,7 +1,14 @@
-"""Running checks."""
+"""Running checks.
+
+Snowflake and BigQuery bill by scan, so there a table's checks share one query for each grouping.
+DuckDB is faster with a small query for each rule, because it can then skip most blocks.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from sqlglot import exp
 
@@ -10,28 +17,26 @@ from dq_pipeline.checks.plan import aggregate, rows_where
 from dq_pipeline.checks.result import Finding, Result
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.warehouse.base import WarehouseUnavailable
+from dq_pipeline.warehouse.base import Row, WarehouseUnavailable
 from dq_pipeline.warehouse.sql import Sql, all_of, column, concat, sql
 
 MAX_GROUPS = 1_000
-Planned = tuple[Check, Scope, dict[str, Sql]]
+Scoped = tuple[Check, Scope]
 
 
-def evaluate(checks: Sequence[tuple[Check, Scope]]) -> list[Result]:
+def evaluate(checks: Sequence[Scoped]) -> list[Result]:
     """In the order given. A check that cannot run is an `error`, and the others go on."""
     results: list[Result] = []
-    together: dict[tuple[int, tuple[str, ...]], list[Planned]] = defaultdict(list)
+    together: dict[tuple[int, tuple[str, ...]], list[Scoped]] = defaultdict(list)
+    answered: dict[Sql, Row] = {}
     for check, scope in checks:
-        try:
-            together[id(scope.relation), tuple(scope.by)].append(
-                (check, scope, check.figures(scope))
-            )
-        except WarehouseUnavailable:
-            raise
-        except DqError as error:
-            results.append(errored(check, error))
-    for planned in together.values():
-        results += _run(planned)
+        alone = not (scope.by or scope.context.store.warehouse.scans_are_billed)
+        found = _guarded(partial(_separately, answered), [(check, scope)]) if alone else []
+        results += found
+        if not found:
+            together[id(scope.relation), tuple(scope.by)].append((check, scope))
+    for sharing in together.values():
+        results += _guarded(_in_one_query, sharing)
     order = {check.name: at for at, (check, _) in enumerate(checks)}
     return sorted(results, key=lambda result: (order[result.check], result.group or ""))
 
@@ -40,11 +45,13 @@ def errored(check: Check, error: Exception) -> Result:
     return Result(check.name, check.stage, None, Finding("error", str(error)))
 
 
-def failing_rows(check: RowRule, scope: Scope, group: str | None = None) -> exp.Select:
+def failing_rows(
+    check: RowRule, scope: Scope, group: str | None, names: Iterable[str]
+) -> exp.Select:
     conditions = [scope.within(check.broken(scope))]
     if group is not None:
         conditions.append(sql("$label = $group", label=_label(scope), group=group))
-    rows = rows_where(scope.relation, all_of(conditions))
+    rows = rows_where(scope.relation, all_of(conditions), names)
     order = [name for name in ("_file", "_line", "_row") if name in scope.relation.columns]
     return rows.order_by(*(column(name) for name in order), copy=False) if order else rows
 
@@ -54,21 +61,42 @@ def _label(scope: Scope) -> Sql:
     return concat([part for key in parts for part in (", ", key)][1:])
 
 
-def _run(planned: Sequence[Planned]) -> list[Result]:
+def _guarded(
+    run: Callable[[Sequence[Scoped]], list[Result]], checks: Sequence[Scoped]
+) -> list[Result]:
+    """After an error, halve the checks until the ones that cause it stand alone."""
     try:
-        return _concluded(planned)
+        return run(checks)
     except WarehouseUnavailable:
         raise
     except DqError as error:
-        if len(planned) == 1:
-            return [errored(planned[0][0], error)]
-        middle = len(planned) // 2
-        return _run(planned[:middle]) + _run(planned[middle:])
+        if len(checks) == 1:
+            return [errored(checks[0][0], error)]
+        middle = len(checks) // 2
+        return _guarded(run, checks[:middle]) + _guarded(run, checks[middle:])
 
 
-def _concluded(planned: Sequence[Planned]) -> list[Result]:
-    shared = planned[0][1]
-    distinct = list(dict.fromkeys(one for _, _, figures in planned for one in figures.values()))
+def _separately(answered: dict[Sql, Row], checks: Sequence[Scoped]) -> list[Result]:
+    """Nothing if the check has no such plan."""
+    [(check, scope)] = checks
+    queries = check.separate_queries(scope)
+    if queries is None:
+        return []
+
+    def answer(query: Sql, figure: str) -> int:
+        if query not in answered:
+            [answered[query]] = scope.context.store.warehouse.rows(query)
+        names = [output.alias_or_name for output in query.expressions]
+        return int(answered[query][names.index(figure) if len(names) > 1 else 0] or 0)
+
+    figures = {name: sum(answer(query, name) for query in parts) for name, parts in queries.items()}
+    return [Result(check.name, check.stage, None, check.conclude(scope, figures))]
+
+
+def _in_one_query(checks: Sequence[Scoped]) -> list[Result]:
+    shared = checks[0][1]
+    wanted = [check.figures(scope) for check, scope in checks]
+    distinct = list(dict.fromkeys(one for figures in wanted for one in figures.values()))
     position = {one: at for at, one in enumerate(distinct, start=bool(shared.by))}
     query = aggregate(shared.relation, [_label(shared)] if shared.by else [], distinct)
     warehouse = shared.context.store.warehouse
@@ -76,21 +104,20 @@ def _concluded(planned: Sequence[Planned]) -> list[Result]:
     if len(rows) > MAX_GROUPS:
         raise DqError(f"`by: {', '.join(shared.by)}` makes more than {MAX_GROUPS:,} groups.")
     results: list[Result] = []
-    for check, scope, figures in planned:
+    for (check, scope), figures in zip(checks, wanted, strict=True):
         places = {name: position[one] for name, one in figures.items()}
         results += _by_group(check, scope, places, rows)
     return results
 
 
 def _by_group(
-    check: Check, scope: Scope, places: dict[str, int], rows: Iterable[tuple[object, ...]]
+    check: Check, scope: Scope, places: dict[str, int], rows: Iterable[Row]
 ) -> Iterator[Result]:
-    found = False
+    groups: dict[str | None, dict[str, Any]] = {}
     for row in rows:
         figures = {name: row[at] for name, at in places.items()}
         if not scope.by or figures["rows"]:
-            found = True
-            group = str(row[0]) if scope.by else None
-            yield Result(check.name, check.stage, group, check.conclude(scope, figures))
-    if not found:
-        yield Result(check.name, check.stage, None, check.conclude(scope, dict.fromkeys(places)))
+            groups[row[0] if scope.by else None] = figures
+    for group, figures in (groups or {None: dict.fromkeys(places)}).items():
+        finding = check.conclude(replace(scope, group=group), figures)
+        yield Result(check.name, check.stage, group, finding)

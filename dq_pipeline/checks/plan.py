@@ -1,10 +1,10 @@
 """Turning the figures of several checks into one query."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sqlglot import exp
 
-from dq_pipeline.warehouse.sql import Relation, Sql, column, select
+from dq_pipeline.warehouse.sql import Relation, Sql, column, select, sql
 
 
 def lifted(relation: Relation, outputs: Mapping[str, Sql]) -> exp.Select:
@@ -38,6 +38,18 @@ def aggregate(relation: Relation, groups: Sequence[Sql], figures: Sequence[Sql])
     return query.group_by(*positions, copy=False) if groups else query
 
 
-def rows_where(relation: Relation, condition: Sql) -> exp.Select:
+def rows_where(relation: Relation, condition: Sql, names: Iterable[str]) -> exp.Select:
+    shown = {name: column(name) for name in names}
+    if not any(map(_is_lifted, condition.walk())):
+        return select(shown, relation.source).where(condition)
     flagged = lifted(relation, relation.all_columns() | {"_chosen": condition})
-    return select(relation.all_columns(), flagged).where(column("_chosen"), copy=False)
+    return select(shown, flagged).where(column("_chosen"), copy=False)
+
+
+def count_where(relation: Relation, condition: Sql | None) -> Sql:
+    count = {"n": sql("COUNT(*)")}
+    if condition is None:
+        return select(count, relation.source)
+    if not any(map(_is_lifted, condition.walk())):
+        return select(count, relation.source).where(condition)
+    return select(count, lifted(relation, {"_chosen": condition})).where(column("_chosen"))

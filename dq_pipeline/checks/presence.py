@@ -7,7 +7,8 @@ from pydantic import model_validator
 from dq_pipeline.checks.base import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import mistake
-from dq_pipeline.warehouse.sql import Sql
+from dq_pipeline.warehouse.sql import Sql, sql
+from dq_pipeline.warehouse.text_sql import trimmed
 
 
 class NotNull(RowRule, name="not_null"):
@@ -26,3 +27,12 @@ class NotNull(RowRule, name="not_null"):
 
     def broken(self, scope: Scope) -> Sql:
         return self.breaks(scope)
+
+
+class NotBlank(RowRule, name="not_blank"):
+    """The value has something besides whitespace."""
+
+    counted = "blanks"
+
+    def breaks(self, scope: Scope) -> Sql:
+        return sql("$text = ''", text=trimmed(scope.text()))

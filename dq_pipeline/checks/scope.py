@@ -1,9 +1,10 @@
 """What a check is evaluated against."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
+from math import inf
 from typing import Any
 
 from sqlglot import exp
@@ -26,7 +27,9 @@ from dq_pipeline.warehouse.sql import (
     sql,
 )
 from dq_pipeline.warehouse.store import Store
-from dq_pipeline.warehouse.text_sql import cast_if_plain, trimmed
+from dq_pipeline.warehouse.text_sql import cast_if_plain, cast_plain, matches, trimmed
+
+_NUMBER = "[-+]?([0-9]{1,200}([.][0-9]*)?|[.][0-9]+)([eE][-+]?[0-9]{1,2})?"
 
 
 class Window(Settings):
@@ -45,8 +48,14 @@ class Context:
     timezone: str = "UTC"
     window: Window | None = None
     references: Mapping[str, Reference] = field(default_factory=dict)
+    raw: Callable[[], Relation] | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What a step knows and its standing checks need."""
+
+    @cached_property
+    def table(self) -> Callable[[str], Relation]:
+        """Looks up a table that a check names, once."""
+        return cache(self.store.read_table)
 
     def without_window(self) -> "Context":
         return replace(self, window=None)
@@ -62,6 +71,9 @@ class Scope:
     where: str | None = None
     by: Sequence[str] = ()
     windowed: bool = True
+    check_name: str = ""
+    group: str | None = None
+    """While a result is concluded: the group that it is for."""
 
     def column(self, name: str | None = None) -> Sql:
         return column(self._name(name))
@@ -78,7 +90,31 @@ class Scope:
             return self.column(name)
         if self.type(name) != "text":
             raise DqError(f"'{self._name(name)}' is of type {self.type(name)}, not a number.")
-        return cast_if_plain(trimmed(self.column(name)), "float")
+        text = trimmed(self.column(name))
+        readable = matches(text, _NUMBER)
+        return sql(
+            "CASE WHEN $readable THEN $n END", readable=readable, n=cast_plain(text, "float")
+        )
+
+    def is_nan(self) -> Sql:
+        return (
+            sql("dq_is_nan($value)", value=self.column())
+            if self.type() == "float"
+            else sql("FALSE")
+        )
+
+    def sample(self) -> Sql:
+        """The number, or NULL for NaN."""
+        if self.type() != "float":
+            return self.number()
+        return sql("CASE WHEN NOT $nan THEN $value END", nan=self.is_nan(), value=self.column())
+
+    def finite(self) -> Sql:
+        """The number as a float, or NULL for NaN and the infinities."""
+        value = cast(self.number(), "float")
+        if self.type() != "float":
+            return value
+        return sql("CASE WHEN ABS($value) < $infinity THEN $value END", value=value, infinity=inf)
 
     def time(self, name: str | None = None) -> Sql:
         """In UTC; NULL for text that is not an ISO date or time."""
@@ -133,7 +169,7 @@ class Scope:
 
     def condition(self, written: str) -> Sql:
         """A pipeline file's SQL expression, over this table's columns."""
-        tree = self.bound(user_sql.expression(written, self.context.dialect))
+        tree = self.bound(user_sql.expression(written, self.context.dialect), self.relation)
         for found in tree.find_all(exp.Column):
             if not found.find_ancestor(exp.Select) and isinstance(found.this, exp.Identifier):
                 if found.table and find_name(found.table, self.relation.columns):
@@ -142,22 +178,16 @@ class Scope:
                 found.set("table", None)
         return tree
 
-    def bound(self, tree: Sql, **tables: Any) -> Sql:
+    def bound(self, tree: Sql, this: Relation) -> Sql:
         """User SQL with its tables looked up, and the evaluation time for the current one."""
         holder = exp.Paren(this=tree)
-        warehouse, schema = self.context.store.warehouse, self.context.store.schema
         own = {cte.alias.lower() for cte in holder.find_all(exp.CTE)}
         for found in list(holder.find_all(exp.Table)):
-            if isinstance(found.this, exp.Identifier) and (
-                found.db or found.name.lower() not in own
-            ):
-                written = ".".join(part.name for part in found.parts)
-                source = tables.get(written.lower())
-                source = source or warehouse.relation(warehouse.find_table(written, schema)).source
+            written = ".".join(part.name for part in found.parts)
+            if isinstance(found.this, exp.Identifier) and written.lower() not in own:
+                rows = sql("SELECT * FROM $rows AS t", rows=self._table(written, this).source)
                 alias = found.args.get("alias") or exp.TableAlias(this=identifier(found.name))
-                found.replace(
-                    exp.Subquery(this=sql("SELECT * FROM $s AS t", s=source), alias=alias)
-                )
+                found.replace(exp.Subquery(this=rows, alias=alias))
         for clock in list(holder.find_all(exp.CurrentTimestamp, exp.CurrentDate, exp.Anonymous)):
             if isinstance(clock, exp.CurrentDate):
                 clock.replace(literal(self.context.now.date()))
@@ -165,6 +195,15 @@ class Scope:
                 clock.replace(literal(self.context.now))
         bound: Sql = holder.this.pop()
         return bound
+
+    def _table(self, written: str, this: Relation) -> Relation:
+        if written.lower() == "this":
+            return this
+        if written.lower() == "raw" and self.context.raw:
+            return self.context.raw()
+        if written.lower() == self.relation.label.lower() and written.lower().startswith("judged_"):
+            return self.relation  # It may not be published yet.
+        return self.context.table(written)
 
     def _name(self, name: str | None) -> str:
         wanted = name or self.subject

@@ -3,6 +3,7 @@
 from typing import Self
 
 from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.plan import count_where
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import OneOrMore, Text
 from dq_pipeline.warehouse.sql import Sql, all_of, any_of, sql
@@ -38,3 +39,21 @@ class Unique(RowRule, name="unique"):
         keys = self.keys(scope)
         first = sql("$copy = 1", copy=scope.over(sql("ROW_NUMBER()"), *keys, order=keys[0]))
         return super().figures(scope) | {"count": scope.count(all_of([first, self.broken(scope)]))}
+
+    def separate_queries(self, scope: Scope) -> dict[str, list[Sql]]:
+        counted = sql("NOT $null", null=self.is_null(scope)) if self.allows_null else sql("TRUE")
+        rows = scope.relation.where(scope.within(counted))
+        queries = {"rows": [count_where(scope.relation, scope.filter)], "failing": [], "count": []}
+        names = self.columns or [self.subject or ""]
+        if len(names) == 1 and scope.type(names[0]) == "integer":
+            warehouse = scope.context.store.warehouse
+            if warehouse.quickly_proves_distinct(rows.source, scope.column(names[0])):
+                return queries
+        repeats = sql(
+            "SELECT COUNT(*) AS copies FROM $rows AS t GROUP BY $keys HAVING COUNT(*) > 1",
+            rows=rows.source,
+            keys=self.keys(scope),
+        )
+        totals = "SELECT COUNT(*) AS count, SUM(copies) AS failing FROM $repeats AS r"
+        both = sql(totals, repeats=repeats)
+        return queries | {"failing": [both], "count": [both]}

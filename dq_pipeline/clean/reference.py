@@ -77,7 +77,7 @@ def _entries(store: Store, origin: ValueList) -> list[Entry]:
         at, group_at = header.index(value), header.index(group or value)
         return [(cells[at], cells[group_at] if group else None) for cells in records.values()]
     warehouse = store.warehouse
-    table = warehouse.relation(warehouse.find_table(origin.table or "", store.schema))
+    table = store.read_table(origin.table or "")
     value, group = _columns(origin, list(table.columns))
     listing = select({"v": table.text(value), "g": group and table.text(group)}, table.source)
     rows = warehouse.rows(listing.distinct().limit(10 * MAX_VALUES + 1))

@@ -82,7 +82,7 @@ def raw_rows(store: Store, source: Source) -> Raw:
 
 def source_table(store: Store, source: Source) -> Relation:
     assert source.table
-    return store.warehouse.relation(store.warehouse.find_table(source.table, store.schema))
+    return store.read_table(source.table)
 
 
 def observe_table(store: Store, source: Source) -> Step:

@@ -9,7 +9,6 @@ import dagster as dg
 
 from dq_pipeline.checks.base import Check, RowRule
 from dq_pipeline.checks.evaluate import failing_rows
-from dq_pipeline.checks.plan import aggregate
 from dq_pipeline.checks.result import Result, worst_of_each
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.errors import DqError
@@ -78,13 +77,12 @@ def _figures(worst: Result, groups: Sequence[Result]) -> dict[str, Any]:
 def _add_evidence(
     steps: Steps, check: Check, scope: Scope, worst: Result, metadata: dict[str, Any]
 ) -> None:
-    if isinstance(check, RowRule):
-        query = failing_rows(check, scope, worst.group)
-    elif figures := check.figures(scope):
-        query = aggregate(scope.relation, scope.groups, list(figures.values()))
-    else:
+    names = [name for name in scope.relation.columns if name != "_faults"]
+    rows = failing_rows(check, scope, worst.group, names) if isinstance(check, RowRule) else None
+    query = rows or check.evidence(scope)
+    if query is None:
         return
     text = steps.store.sql_for_people(query)
     metadata["sql"] = code_block(text[:_SQL_LENGTH] + " …" * (len(text) > _SQL_LENGTH), "sql")
-    if worst.finding.failing_rows:
-        metadata["failing_rows_sample"] = preview(steps, list(scope.relation.columns), query)
+    if rows and worst.finding.failing_rows:
+        metadata["failing_rows_sample"] = preview(steps, names, rows)

@@ -86,7 +86,7 @@ class PipelineAssets:
         else:
             if not keys.upstream:
                 about = f"The source table {pipeline.source.table}, which is only read."
-                yield self._spec(keys.raw, [], about)
+                yield self._spec(keys.raw, self._tables_read("raw"), about)
             yield self._source_checks()
         if pipeline.publishes:
             about = "Typed, folded and corrected. It never holds a model's value."
@@ -100,6 +100,13 @@ class PipelineAssets:
             about = "The published table. Each changed cell says what changed it."
             last = keys.fills if pipeline.filled else keys.results
             yield self._asset(keys.published, [last], pipeline.description or about, "judged", None)
+
+    def _tables_read(self, step: Step | None) -> list[dg.AssetKey]:
+        """The assets of other pipelines that this step reads."""
+        tables = (
+            edge.table for edge in self._project.lineage[self._pipeline.name] if edge.step == step
+        )
+        return list(dict.fromkeys(Keys.of(table.pipeline).of_step(table.step) for table in tables))
 
     def _spec(self, key: dg.AssetKey, deps: Sequence[dg.AssetKey], about: str) -> dg.AssetSpec:
         return dg.AssetSpec(
@@ -121,7 +128,7 @@ class PipelineAssets:
     ) -> dg.AssetsDefinition:
         @dg.multi_asset(
             name=key.to_python_identifier(),
-            specs=[self._spec(key, deps, about)],
+            specs=[self._spec(key, [*deps, *self._tables_read(step)], about)],
             check_specs=check_specs(key, self._pipeline.checks_by_step[step]) if step else [],
             can_subset=True,
             required_resource_keys={RESOURCE_KEY},

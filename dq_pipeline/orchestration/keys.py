@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.pipeline import Pipeline, Step
 
 
 class Keys(NamedTuple):
@@ -14,6 +14,14 @@ class Keys(NamedTuple):
     results: dg.AssetKey
     fills: dg.AssetKey
     published: dg.AssetKey
+
+    def of_step(self, step: Step) -> dg.AssetKey:
+        return {
+            "raw": self.raw,
+            "clean": self.clean,
+            "fills": self.fills,
+            "judged": self.published,
+        }[step]
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Keys":

@@ -1,7 +1,7 @@
 """A pipeline file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -62,13 +62,13 @@ class Pipeline(Cleaning):
     _path: Path = PrivateAttr()
 
     @classmethod
-    def read(cls, file: YamlFile) -> "Pipeline":
+    def read(cls, file: YamlFile, named_checks: Mapping[str, Any] | None = None) -> "Pipeline":
         given: dict[str, Any] = dict(file.data)
         if "source" in given:
             given["source"] = file.with_environment(given["source"], "source")
         dialect = given.get("dialect")
         known = dialect if dialect in ("snowflake", "bigquery", "postgres") else "duckdb"
-        pipeline = file.parse(cls, given, dialect=known)
+        pipeline = file.parse(cls, given, dialect=known, named_checks=named_checks or {})
         pipeline._path = file.path
         return pipeline
 

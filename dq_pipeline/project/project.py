@@ -3,14 +3,18 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from dq_pipeline.checks.base import CHECKS
+from dq_pipeline.checks.custom_sql import CustomSql
 from dq_pipeline.config.errors import ConfigError, nearest
 from dq_pipeline.config.settings import OneOrMore, Settings
 from dq_pipeline.config.yaml_file import YamlFile
+from dq_pipeline.project.lineage import Edge, edges, own_tables
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.target import Target
 
@@ -23,6 +27,8 @@ class ProjectFile(Settings):
     target: str | None = None
     """The default target; `--target` and `DQ_TARGET` override it."""
     targets: dict[str, Any] = Field(min_length=1)
+    checks: dict[str, dict[str, Any]] = {}
+    """`sql` checks that any pipeline can list by name."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,10 @@ class Project:
             )
         file = YamlFile(root / PROJECT_FILE)
         settings = file.parse(ProjectFile, file.data)
+        for check, options in settings.checks.items():
+            if check in CHECKS.kinds:
+                raise file.error("a built-in check has this name", "checks", check)
+            file.parse(CustomSql, options, "checks", check)
         name = _chosen_target(file, settings, target or os.environ.get("DQ_TARGET"))
         given = file.with_environment(settings.targets[name], "targets", name)
         chosen = file.parse(Target, given, "targets", name)
@@ -54,12 +64,24 @@ class Project:
     def schema_of(self, pipeline: Pipeline) -> str:
         return self.target.warehouse.schema_for(pipeline.schema_name)
 
+    @cached_property
+    def lineage(self) -> dict[str, list[Edge]]:
+        return edges(self.pipelines)
+
+    def tables_seen_by(self, reader: Pipeline) -> dict[str, str]:
+        """Where the other pipelines' tables are on this target."""
+        return {
+            written: f"{self.schema_of(table.pipeline)}.{table.name}"
+            for written, table in own_tables(self.pipelines).items()
+            if table.pipeline is not reader
+        }
+
     def select(self, names: Sequence[str]) -> list[Pipeline]:
-        """The named pipelines, or all."""
+        """The named pipelines, or all, each after those whose tables it reads."""
         for name in names:
             if name not in self.pipelines:
                 raise ConfigError(f"There is no pipeline '{name}'. {nearest(name, self.pipelines)}")
-        return [self.pipelines[name] for name in dict.fromkeys(names or self.pipelines)]
+        return [self.pipelines[name] for name in self.lineage if name in (names or self.pipelines)]
 
 
 def _chosen_target(file: YamlFile, settings: ProjectFile, asked: str | None) -> str:
@@ -95,7 +117,7 @@ def _read_pipelines(file: YamlFile, settings: ProjectFile, target: Target) -> di
     schemas: dict[str, Pipeline] = {}
     for path in _pipeline_paths(file, settings):
         written = YamlFile(path)
-        pipeline = Pipeline.read(written)
+        pipeline = Pipeline.read(written, settings.checks)
         schema = target.warehouse.schema_for(pipeline.schema_name).lower()
         if (other := names.setdefault(pipeline.name.lower(), pipeline)) is not pipeline:
             raise written.error(f"{other.path} has the same name", "name")

@@ -27,6 +27,7 @@ from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.repair.proposals import AI_FILLS
 from dq_pipeline.warehouse import store as stored
 from dq_pipeline.warehouse.base import Warehouse, WarehouseUnavailable
+from dq_pipeline.warehouse.sql import Relation
 from dq_pipeline.warehouse.store import Store, utc_now
 
 Scopes = list[tuple[Check, Scope]]
@@ -46,6 +47,7 @@ class Steps:
         self.project = project
         self.pipeline = pipeline
         self.store = Store(warehouse, project.schema_of(pipeline), pipeline.name, run_id)
+        self.store.neighbours = project.tables_seen_by(pipeline)
         self.now = now or utc_now()
 
     @cached_property
@@ -62,6 +64,7 @@ class Steps:
             pipeline.timezone,
             pipeline.window,
             self.references,
+            lambda: under_published_names(pipeline, self._raw_rows()),
         )
 
     @cached_property
@@ -140,6 +143,12 @@ class Steps:
             check.name: self._build(step, check) for check in self.pipeline.checks_by_step[step]
         }
         history.record(self.store, results, builds, self.now)
+
+    def _raw_rows(self) -> Relation:
+        source = self.pipeline.source
+        return (
+            source_table(self.store, source) if source.table else raw_rows(self.store, source).rows
+        )
 
     def _build(self, step: Step, check: Check) -> str:
         built = self.store.step("load" if step == "raw" else "clean")

@@ -79,6 +79,7 @@ class Warehouse(ABC):
     functions: ClassVar[Mapping[str, str]]
     """Each `dq_*` function as a template in the engine's dialect, over arguments a, b and c."""
     scans_are_billed: ClassVar[bool] = True
+    quantiles_need_a_window: ClassVar[bool] = False
     seconds_between_writes: ClassVar[float] = 5.0
 
     def __init__(self, tags: Mapping[str, str]) -> None:
@@ -147,7 +148,10 @@ class Warehouse(ABC):
             elif isinstance(node, exp.Anonymous) and node.name in self.functions:
                 arguments = dict(zip("abc", node.expressions, strict=False))
                 spelt = filled_in(self.functions[node.name], self.dialect, arguments)
-                node.replace(spelt if isinstance(spelt, exp.Func) else exp.Paren(this=spelt))
+                is_call = isinstance(spelt, exp.Func | exp.WithinGroup) and not isinstance(
+                    spelt, exp.Binary
+                )
+                node.replace(spelt if is_call else exp.Paren(this=spelt))
             elif (adapted := self.adapt(node)) is not node:
                 node.replace(adapted)
         text: str = holder.this.pop().sql(self.dialect, pretty=pretty, copy=False)
@@ -169,6 +173,10 @@ class Warehouse(ABC):
 
     def count(self, source: Sql) -> int:
         return int(self.value(sql("SELECT COUNT(*) FROM $source AS t", source=source)))
+
+    def quickly_proves_distinct(self, rows: Sql, integer: Sql) -> bool:
+        """True only if the engine has a shortcut, and it shows that no value repeats."""
+        return False
 
     def create_schema(self, schema: str) -> None:
         self.execute(exp.Create(kind="SCHEMA", this=exp.Table(db=identifier(schema)), exists=True))

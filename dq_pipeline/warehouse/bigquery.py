@@ -91,6 +91,7 @@ class BigQuerySettings(WarehouseSettings, name="bigquery"):
 class BigQuery(CloudWarehouse):
     dialect = "bigquery"
     functions = bigquery_sql.FUNCTIONS
+    quantiles_need_a_window = True
 
     def __init__(self, settings: BigQuerySettings, tags: Mapping[str, str]) -> None:
         super().__init__(settings, tags)

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from sqlglot import exp
 
+from dq_pipeline.warehouse.regex import NOT_TITLE_CASE
 from dq_pipeline.warehouse.sql import Sql, cast, filled_in, identifier
 
 _WHOLE_MATCH = "REGEXP_CONTAINS(@a, '^(?:' || @b || ')$')"
@@ -28,6 +29,12 @@ FUNCTIONS: Mapping[str, str] = {
     "dq_decimal_text": r"REGEXP_REPLACE(CAST(@a AS STRING), '(\\.\\d*[1-9])0+$|\\.0+$', '\\1')",
     "dq_timestamp_text": "REPLACE(FORMAT_TIMESTAMP('%E4Y-%m-%d %H:%M:%E6S', @a), '.000000', '')",
     "dq_other_text": "NULLIF(TO_JSON_STRING(@a), 'null')",
+    "dq_is_nan": "IS_NAN(@a)",
+    "dq_above_or_nan": "@a > @b OR IS_NAN(@a)",
+    "dq_is_json": "SAFE.PARSE_JSON(@a, wide_number_mode => 'round') IS NOT NULL",
+    "dq_is_title": f"NOT REGEXP_CONTAINS(@a, r'{NOT_TITLE_CASE}')",
+    "dq_quantile": "PERCENTILE_CONT(@a, @b)",
+    "dq_approx_quantile": "APPROX_QUANTILES(@a, 1000)[OFFSET(CAST(@b * 1000 AS INT64))]",
     "dq_epoch_now": "UNIX_SECONDS(CURRENT_TIMESTAMP())",
 }
 _OPERATORS: Mapping[type[Sql], str] = {

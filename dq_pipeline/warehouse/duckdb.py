@@ -24,7 +24,10 @@ from dq_pipeline.warehouse.base import (
     naive_utc,
     prefixed_schema,
 )
-from dq_pipeline.warehouse.sql import Columns, ColumnType, literal, sql
+from dq_pipeline.warehouse.regex import NOT_TITLE_CASE
+from dq_pipeline.warehouse.sql import Columns, ColumnType, Sql, literal, sql
+
+_MAX_BITS = 500_000_000
 
 
 class DuckDBSettings(WarehouseSettings, name="duckdb"):
@@ -61,6 +64,12 @@ class DuckDB(Warehouse):
         "dq_local_time": "CAST(TIMEZONE($b, TRY_CAST($a AS TIMESTAMP)) AS TIMESTAMP)",
         "dq_decimal_text": r"REGEXP_REPLACE(CAST($a AS TEXT), '(\.\d*[1-9])0+$|\.0+$', '\1')",
         "dq_timestamp_text": "REPLACE(STRFTIME($a, '%Y-%m-%d %H:%M:%S.%f'), '.000000', '')",
+        "dq_is_nan": "$a = CAST('NaN' AS DOUBLE)",
+        "dq_above_or_nan": "$a > $b",
+        "dq_is_json": "JSON_VALID($a)",
+        "dq_is_title": f"NOT REGEXP_MATCHES($a, '{NOT_TITLE_CASE}')",
+        "dq_quantile": "QUANTILE_CONT($a, $b)",
+        "dq_approx_quantile": "APPROX_QUANTILE($a, $b)",
         "dq_other_text": "CAST($a AS TEXT)",
     }
 
@@ -87,6 +96,18 @@ class DuckDB(Warehouse):
 
     def release_for_others(self) -> None:
         self.release()
+
+    def quickly_proves_distinct(self, rows: Sql, integer: Sql) -> bool:
+        """One bit for each possible value is far cheaper than a hash table, if they are dense."""
+        spread = "SELECT MIN($key), MAX($key), COUNT(*) FROM $rows AS t"
+        [(low, high, count)] = self.rows(sql(spread, key=integer, rows=rows))
+        if low is None or not count <= high - low + 1 <= min(64 * count, _MAX_BITS):
+            return False
+        if max(-low, high) >= 2**63:
+            return False
+        bits = """SELECT BIT_COUNT(BITSTRING_AGG(CAST($key AS BIGINT), CAST($low AS BIGINT),
+            CAST($high AS BIGINT))) FROM $rows AS t"""
+        return bool(count == self.value(sql(bits, key=integer, low=low, high=high, rows=rows)))
 
     def tables(self, schema: exp.Identifier, catalog: exp.Identifier | None = None) -> list[str]:
         listing = sql(

@@ -78,13 +78,19 @@ class Snowflake(CloudWarehouse):
         "dq_matches": "REGEXP_LIKE($a, $b)",
         "dq_replace_all": "REGEXP_REPLACE($a, $b, $c)",
         "dq_md5": "MD5($a)",
-        "dq_checksum": "CAST(HASH_AGG($a) AS VARCHAR)",
+        "dq_checksum": "CAST(SUM(HASH($a)) AS VARCHAR)",
         "dq_integer": "TRY_CAST($a AS BIGINT)",
         "dq_instant": "CAST(CONVERT_TIMEZONE('UTC', TRY_CAST($a AS TIMESTAMPTZ)) AS TIMESTAMPNTZ)",
         "dq_local_time": "CONVERT_TIMEZONE($b, 'UTC', TRY_CAST($a AS TIMESTAMPNTZ))",
         "dq_decimal_text": r"REGEXP_REPLACE(CAST($a AS VARCHAR), '([.][0-9]*[1-9])0+$|[.]0+$', '\\1')",  # noqa: E501
         "dq_timestamp_text": "REPLACE(TO_CHAR($a, 'YYYY-MM-DD HH24:MI:SS.FF6'), '.000000', '')",
         "dq_other_text": "TO_VARCHAR($a)",
+        "dq_is_nan": "$a = CAST('NaN' AS DOUBLE)",
+        "dq_above_or_nan": "$a > $b",
+        "dq_is_json": "TRY_PARSE_JSON($a) IS NOT NULL",
+        "dq_is_title": "$a = INITCAP($a)",
+        "dq_quantile": "PERCENTILE_CONT($b) WITHIN GROUP (ORDER BY $a)",
+        "dq_approx_quantile": "APPROX_PERCENTILE($a, $b)",
         "dq_epoch_now": "DATE_PART(EPOCH_SECOND, CURRENT_TIMESTAMP())",
     }
 
@@ -102,6 +108,12 @@ class Snowflake(CloudWarehouse):
             # It takes only text, and sqlglot would write CAST unless it knows that it has some.
             return exp.TryCast(
                 this=cast(node.this, "text"), to=node.args["to"], requires_string=True
+            )
+        if isinstance(node, exp.Trim):
+            node.set("this", cast(node.this, "text"))
+        if isinstance(node, exp.RegexpFullMatch):
+            return filled_in(
+                "REGEXP_LIKE($a, $b)", self.dialect, {"a": node.this, "b": node.expression}
             )
         if not isinstance(node, exp.Div):
             return node

@@ -36,7 +36,8 @@ _SQL_TYPES = {
 
 @cache
 def _parsed(template: str, dialect: str) -> Sql:
-    return sqlglot.parse_one(template, read=dialect)
+    # The spaces keep the tokenizer from taking a last `$name` for the start of a quoted string.
+    return sqlglot.parse_one(f"{template}  ", read=dialect)
 
 
 def sql(template: str, /, **parts: Any) -> Sql:

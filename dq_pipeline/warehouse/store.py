@@ -2,7 +2,7 @@
 
 import json
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -82,6 +82,8 @@ class Store:
         self.schema = schema
         self.pipeline = pipeline
         self.run_id = run_id
+        self.neighbours: Mapping[str, str] = {}
+        """The tables of the project's pipelines: from how they are written to where they are."""
         self.confirm_hold: Callable[[], None] = lambda: None
 
     def table(self, name: str) -> exp.Table:
@@ -95,6 +97,11 @@ class Store:
 
     def relation(self, name: str, columns: Columns) -> Relation:
         return Relation(name, self.table(name), columns)
+
+    def read_table(self, written: str) -> Relation:
+        """A table that a pipeline file names."""
+        place = self.neighbours.get(written.lower(), written)
+        return self.warehouse.relation(self.warehouse.find_table(place, self.schema))
 
     def sql_for_people(self, query: Sql) -> str:
         """A table that is being built aside is shown under the name that it will have."""

@@ -61,10 +61,7 @@ class Engine:
 def _mend_fakesnow():
     """Where fakesnow differs from Snowflake's documentation, it is fakesnow that changes."""
     import pyarrow as pa
-    from fakesnow import arrow, copy_into, macros, transforms
-
-    def trim(node):  # It drops TRIM's second argument.
-        return node if node.args.get("expression") else fakesnow_trim(node)
+    from fakesnow import arrow, copy_into, variables
 
     def timestamps(values):  # It returns a NULL time as 1970.
         struct = fakesnow_timestamps(values)
@@ -76,17 +73,13 @@ def _mend_fakesnow():
         in_table[:] = [spelling.get(name, name) for name in in_table]
         return fakesnow_match(in_file, in_table, mode)
 
-    def creation_sql(catalog):  # It has no HASH_AGG.
-        macro = f"CREATE OR REPLACE MACRO {catalog}.hash_agg(x) AS SUM(HASH(x));"
-        return fakesnow_macros(catalog) + macro
-
-    fakesnow_trim, transforms.trim_cast_varchar = transforms.trim_cast_varchar, trim
     fakesnow_timestamps, arrow.timestamp_to_sf_struct = arrow.timestamp_to_sf_struct, timestamps
     fakesnow_match, copy_into._match_parquet_columns = (
         copy_into._match_parquet_columns,
         match_columns,
     )
-    fakesnow_macros, macros.creation_sql = macros.creation_sql, creation_sql
+    # It takes `$name` inside a string for a session variable, and dq uses none.
+    variables.Variables.inline_variables = lambda self, statement: statement
 
 
 @contextmanager

@@ -1,0 +1,61 @@
+"""The measure that a query of your own gives."""
+
+from decimal import Decimal
+from typing import Self
+
+from pydantic import ValidationInfo, field_validator, model_validator
+from sqlglot import exp
+
+from dq_pipeline.checks.base import Figures, Measure
+from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.scope import Scope
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.settings import mistake
+from dq_pipeline.warehouse import user_sql
+from dq_pipeline.warehouse.sql import Sql, identifier, sql
+
+
+class CustomSql(Measure, name="sql"):
+    """The one number that a query returns."""
+
+    query: str
+    """In it, `this` is the checked rows, `this_column` the checked column, `raw` the current raw
+    rows, and `now()` the time of the evaluation."""
+
+    applies_to = "both"
+
+    @field_validator("query")
+    @classmethod
+    def _reads_only(cls, text: str, info: ValidationInfo) -> str:
+        user_sql.query(text, (info.context or {}).get("dialect", "duckdb"))
+        return text
+
+    @model_validator(mode="after")
+    def _ungrouped(self) -> Self:
+        if self.by:
+            raise mistake("`sql` gives one number, so it takes no `by`", "by")
+        return self
+
+    def measure(self, scope: Scope) -> Sql:
+        tree = user_sql.query(self.query, scope.context.dialect)
+        for found in tree.find_all(exp.Column):
+            if self.subject and found.name.lower() == "this_column":
+                found.set("this", identifier(scope.relation.name_of(self.subject)))
+        return scope.bound(
+            tree, scope.relation.where(scope.filter) if scope.filter else scope.relation
+        )
+
+    def figures(self, scope: Scope) -> dict[str, Sql]:
+        return {}
+
+    def evidence(self, scope: Scope) -> Sql:
+        return self.measure(scope)
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        first_two = sql("SELECT * FROM $query AS q LIMIT 2", query=self.measure(scope))
+        rows = scope.context.store.warehouse.rows(first_two)
+        if rows in ([], [(None,)]):
+            return Finding("skipped", "the query gave no value")
+        if len(rows) > 1 or len(rows[0]) > 1 or not isinstance(rows[0][0], int | float | Decimal):
+            raise DqError("The query must return one row with one number.")
+        return self.judged(scope, float(rows[0][0]), None)

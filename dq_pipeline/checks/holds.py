@@ -1,0 +1,20 @@
+"""The rule that a condition of your own is true."""
+
+from dq_pipeline.checks.base import RowRule, SqlExpression
+from dq_pipeline.checks.scope import Scope
+from dq_pipeline.warehouse.sql import Sql, sql
+
+
+class Holds(RowRule, name="holds"):
+    """An SQL condition is true for the row."""
+
+    condition: SqlExpression
+
+    applies_to = "both"
+    counted = "rows where it does not hold"
+
+    def is_null(self, scope: Scope) -> Sql:
+        return sql("$condition IS NULL", condition=scope.condition(self.condition))
+
+    def breaks(self, scope: Scope) -> Sql:
+        return sql("NOT $condition", condition=scope.condition(self.condition))

@@ -1,0 +1,54 @@
+"""`dq rows`."""
+
+from datetime import datetime
+
+import click
+
+from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.evaluate import failing_rows
+from dq_pipeline.cli.options import at_option, project_options
+from dq_pipeline.config.errors import ConfigError, nearest
+from dq_pipeline.load.spreadsheet import write_csv
+from dq_pipeline.project.project import Project
+from dq_pipeline.project.steps import reading
+
+
+@click.command()
+@click.argument("pipeline")
+@click.argument("check")
+@click.option("--group", help="Only this group of a check with `by`, as `dq check` shows it.")
+@at_option
+@project_options
+def rows(
+    pipeline: str,
+    check: str,
+    group: str | None,
+    at: datetime | None,
+    folder: str | None,
+    target: str | None,
+) -> None:
+    """Write all failing rows of a row rule as CSV.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    \b
+    Example:
+      dq rows orders order_id_unique > repeated.csv
+    """
+    project = Project.load(folder, target)
+    [chosen] = project.select([pipeline])
+    known = {one.name: (step, one) for step, some in chosen.checks_by_step.items() for one in some}
+    if check not in known:
+        raise ConfigError(f"{pipeline} has no check '{check}'. {nearest(check, known)}")
+    step, rule = known[check]
+    if not isinstance(rule, RowRule):
+        raise ConfigError(f"{check} judges the table as a whole, so it has no failing rows.")
+    if group is not None and not rule.by:
+        raise ConfigError(f"{check} has no `by`, so it has no groups.")
+    with reading(project, chosen, at) as steps:
+        [(_, scope)] = steps.scopes(step, [rule])
+        names = [name for name in scope.relation.columns if name != "_faults"]
+        batches = steps.store.warehouse.batches(failing_rows(rule, scope, group, names))
+        write_csv(
+            click.get_text_stream("stdout", "utf-8"), names, (row for b in batches for row in b)
+        )

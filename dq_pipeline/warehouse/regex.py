@@ -1,0 +1,42 @@
+"""Regular expressions that mean the same in RE2 and in Snowflake's POSIX dialect."""
+
+import re
+import warnings
+
+MAX_LENGTH = 2_000
+_TOKEN = re.compile(
+    r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]|\(\?:?|(?:[*+?]|\{\d+(?:,\d*)?\})[?+]?|.", re.DOTALL
+)
+_KNOWN_ESCAPES = "dDsSwWbBtnr"
+
+# The characters after which Snowflake's INITCAP starts a word.
+_BREAKS = r"""\s!?@"^#$&~_,.:;+*%/|\\\[\](){}<>-"""
+NOT_TITLE_CASE = rf"(^|[{_BREAKS}])\p{{Ll}}|[^{_BREAKS}]\p{{Lu}}"
+
+
+def portable(regex: str) -> str:
+    """For matching a whole text. A ValueError names what not every engine can do."""
+    if len(regex) > MAX_LENGTH:
+        raise ValueError(f"a regular expression is limited to {MAX_LENGTH:,} characters")
+    tokens = [_plain(token) for token in _TOKEN.findall(regex)]
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python warns of `[[:alpha:]]`.
+            re.compile(regex)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a valid regular expression: {error}") from None
+    return "".join(tokens)
+
+
+def _plain(token: str) -> str:
+    escaped = re.findall(r"\\(.)", token, re.DOTALL)
+    if unknown := [
+        letter for letter in escaped if letter.isalnum() and letter not in _KNOWN_ESCAPES
+    ]:
+        raise ValueError(f"not every warehouse has `\\{unknown[0]}`")
+    if token == "(?":
+        raise ValueError("not every warehouse has lookarounds, named groups or inline flags")
+    if token[0] in "*+?{" and len(token) > 1:
+        if token.endswith("+"):
+            raise ValueError("not every warehouse has possessive quantifiers")
+        return token.removesuffix("?")  # Laziness cannot change whether a whole text matches.
+    return "(" if token == "(?:" else token
