@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from dq_pipeline.checks.limits import Allowance, Bounds, Tolerance, figure
-from dq_pipeline.checks.plan import aggregate, count_where
+from dq_pipeline.checks.plan import aggregate, count_by_value, count_where, worth_counting_by_value
 from dq_pipeline.checks.result import Finding, Stage, Status
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.config.errors import nearest
@@ -216,19 +216,19 @@ class RowRule(Check):
         return {"rows": scope.count(), "failing": scope.count(self.broken(scope))}
 
     def separate_queries(self, scope: Scope) -> dict[str, list[Sql]] | None:
+        rows = {"rows": [count_where(scope.relation, scope.filter)]}
+        if self.subject and scope.type() == "text":
+            name, broken = scope.relation.name_of(self.subject), scope.within(self.broken(scope))
+            if worth_counting_by_value(scope.context.store.warehouse, scope.relation, name, broken):
+                return rows | {"failing": [count_by_value(scope.relation, name, broken)]}
         # A lone comparison lets the engine skip blocks by their minimum and maximum.
         if type(self).broken is RowRule.broken:
             null = self.is_null(scope)
-            ways = [
-                sql("NOT $null AND $way", null=null, way=way) for way in self.ways_to_break(scope)
-            ]
+            ways = [sql("NOT $null AND $way", null=null, way=w) for w in self.ways_to_break(scope)]
             ways += [] if self.allows_null else [null]
         else:
             ways = [self.broken(scope)]
-        return {
-            "rows": [count_where(scope.relation, scope.filter)],
-            "failing": [count_where(scope.relation, scope.within(way)) for way in ways],
-        }
+        return rows | {"failing": [count_where(scope.relation, scope.within(w)) for w in ways]}
 
     def conclude(self, scope: Scope, figures: Figures) -> Finding:
         rows, failing = int(figures["rows"] or 0), int(figures["failing"] or 0)

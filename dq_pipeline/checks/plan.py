@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from sqlglot import exp
 
+from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.sql import Relation, Sql, column, select, sql
 
 
@@ -47,9 +48,39 @@ def rows_where(relation: Relation, condition: Sql, names: Iterable[str]) -> exp.
 
 
 def count_where(relation: Relation, condition: Sql | None) -> Sql:
-    count = {"n": sql("COUNT(*)")}
+    if condition is not None and any(map(_is_lifted, condition.walk())):
+        flagged = lifted(relation, {"_chosen": condition})
+        return sql("SELECT COUNT(*) FROM $flagged AS t WHERE _chosen", flagged=flagged)
     if condition is None:
-        return select(count, relation.source)
-    if not any(map(_is_lifted, condition.walk())):
-        return select(count, relation.source).where(condition)
-    return select(count, lifted(relation, {"_chosen": condition})).where(column("_chosen"))
+        return sql("SELECT COUNT(*) FROM $rows AS t", rows=relation.only(()).source)
+    rows = relation.only(found.name for found in condition.find_all(exp.Column)).source
+    return sql("SELECT COUNT(*) FROM $rows AS t WHERE $condition", rows=rows, condition=condition)
+
+
+def count_by_value(relation: Relation, name: str, condition: Sql) -> Sql:
+    """`count_where` for a condition on one column, tested once for each distinct value."""
+    # In a WHERE clause the condition would be pushed below the grouping again.
+    return sql(
+        """SELECT SUM(CASE WHEN $condition THEN _copies END)
+        FROM (SELECT $value, COUNT(*) AS _copies FROM $rows AS t GROUP BY 1) AS t""",
+        condition=condition,
+        value=column(name),
+        rows=relation.only([name]).source,
+    )
+
+
+def worth_counting_by_value(
+    warehouse: Warehouse, relation: Relation, name: str, condition: Sql
+) -> bool:
+    """If the condition is dear, needs no other column, and the first rows repeat their values."""
+    if any(map(_is_lifted, condition.walk())) or not condition.find(exp.Anonymous, exp.Trim):
+        return False
+    if {found.name for found in condition.find_all(exp.Column)} != {name}:
+        return False
+    sample = sql(
+        """SELECT COUNT(DISTINCT $value) * 5 < COUNT(*)
+        FROM (SELECT $value FROM $rows AS t LIMIT 50000) AS t""",
+        value=column(name),
+        rows=relation.only([name]).source,
+    )
+    return bool(warehouse.value(sample))

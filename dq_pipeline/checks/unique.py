@@ -2,6 +2,8 @@
 
 from typing import Self
 
+from sqlglot import exp
+
 from dq_pipeline.checks.base import RowRule
 from dq_pipeline.checks.plan import count_where
 from dq_pipeline.checks.scope import Scope
@@ -42,9 +44,14 @@ class Unique(RowRule, name="unique"):
 
     def separate_queries(self, scope: Scope) -> dict[str, list[Sql]]:
         counted = sql("NOT $null", null=self.is_null(scope)) if self.allows_null else sql("TRUE")
-        rows = scope.relation.where(scope.within(counted))
+        kept = scope.within(counted)
         queries = {"rows": [count_where(scope.relation, scope.filter)], "failing": [], "count": []}
         names = self.columns or [self.subject or ""]
+        used = [
+            *map(scope.relation.name_of, names),
+            *(one.name for one in kept.find_all(exp.Column)),
+        ]
+        rows = scope.relation.only(used).where(kept)
         if len(names) == 1 and scope.type(names[0]) == "integer":
             warehouse = scope.context.store.warehouse
             if warehouse.quickly_proves_distinct(rows.source, scope.column(names[0])):

@@ -201,6 +201,21 @@ class Relation:
     def all_columns(self, of: str | None = None) -> dict[str, Sql]:
         return {name: column(name, of) for name in self.columns}
 
+    def only(self, names: Iterable[str]) -> "Relation":
+        """The same rows with fewer columns, which keeps queries on a wide table short."""
+        wanted = set(names)
+        columns = {name: kind for name, kind in self.columns.items() if name in wanted}
+        if not isinstance(self.source, exp.Select):
+            return Relation(self.label, self.source, columns)
+        outputs = [one.copy() for one in self.source.expressions if one.alias_or_name in wanted]
+        others = {
+            key: [item.copy() for item in part] if isinstance(part, list) else part.copy()
+            for key, part in self.source.args.items()
+            if part and key != "expressions"
+        }
+        narrow = exp.Select(expressions=outputs or [named(1, "one")], **others)
+        return Relation(self.label, narrow, columns)
+
     def where(self, condition: Sql) -> "Relation":
         rows = select(self.all_columns(), self.source).where(condition, copy=False)
         return Relation(self.label, rows, self.columns)

@@ -1,0 +1,71 @@
+"""24 checks on nycflights13's flights: dq beside Soda Core, Pandera and Great Expectations.
+
+Run it with `make benchmark-checks`, which installs the peers in an environment of their own.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+TOOLS = ("dq", "soda", "pandera", "great_expectations")
+BUILD = """
+import duckdb, sys
+duckdb.connect(sys.argv[1]).execute("SET enable_progress_bar = false").execute(
+    '''CREATE TABLE flights AS SELECT ROW_NUMBER() OVER () AS id, f.*
+    FROM range(?) AS copies, read_csv(?, nullstr = 'NA') AS f''',
+    [int(sys.argv[2]), sys.argv[3]],
+).close()
+"""
+
+
+def build(peers: Path, folder: Path, copies: int) -> Path:
+    """In another process, because a child's peak memory starts from its parent's."""
+    [archive] = peers.glob("lib/*/site-packages/nycflights13/data/flights.csv.zip")
+    source = zipfile.ZipFile(archive).extract("flights.csv", folder)
+    file = folder / f"flights_{copies}.duckdb"
+    subprocess.run([sys.executable, "-c", BUILD, file, str(copies), source], check=True)
+    return file
+
+
+def measure(tool: str, peers: Path, file: Path) -> dict:
+    python = sys.executable if tool == "dq" else peers / "bin/python"
+    done = subprocess.run([python, HERE / "runners.py", tool, file], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{tool} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", type=Path, help="the environment that has the peers")
+    parser.add_argument("--copies", type=int, nargs="+", default=[5, 50], help="of 336,776 rows")
+    parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for copies in options.copies:
+            file = build(options.peers, Path(folder), copies)
+            runs = [
+                {t: measure(t, options.peers, file) for t in TOOLS} for _ in range(options.repeats)
+            ]
+            best = {t: min((run[t] for run in runs), key=lambda one: one["seconds"]) for t in TOOLS}
+            ours = best["dq"]
+            failed = sum(not passed for passed in ours["verdicts"].values())
+            print(f"{336_776 * copies:,} rows, {len(ours['verdicts'])} checks, {failed} failing")
+            for tool, one in best.items():
+                if one["verdicts"] != ours["verdicts"]:
+                    sys.exit(
+                        f"{tool} disagrees: {one['verdicts'].items() ^ ours['verdicts'].items()}"
+                    )
+                ratio = one["seconds"] / ours["seconds"]
+                print(
+                    f"  {tool:20}{one['seconds']:7.2f} s{ratio:7.1f}x{one['bytes'] / 1e9:7.2f} GB"
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,172 @@
+"""One tool on one DuckDB file: `runners.py TOOL FILE` prints its time, memory and verdicts.
+
+Each runner imports its tool, then returns the work to time. NULL fails only the not-null checks.
+"""
+
+import json
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+from suite import COLUMNS, LISTS, NOT_NULL, PATTERNS, RANGES, UNIQUE
+
+os.environ |= {"SODA_CORE_TELEMETRY_ENABLED": "false", "GX_ANALYTICS_ENABLED": "false"}
+
+
+def dq(file):
+    import dagster_duckdb  # noqa: F401
+
+    from dq_pipeline.checks.base import CHECKS
+    from dq_pipeline.project.project import Project
+    from dq_pipeline.project.steps import reading
+    from dq_pipeline.warehouse.base import WAREHOUSES
+
+    assert CHECKS.kinds and WAREHOUSES.kinds  # Reading a catalog imports its modules.
+    columns = {name: {"optional": True, "checks": []} for name in COLUMNS}
+    rules = [(name, "not_null", {}) for name in NOT_NULL] + [(UNIQUE, "unique", {})]
+    rules += [(name, "range", {"min": low, "max": high}) for name, (low, high) in RANGES.items()]
+    rules += [(name, "accepted_values", {"values": values}) for name, values in LISTS.items()]
+    rules += [(name, "pattern", {"regex": regex}) for name, regex in PATTERNS.items()]
+    for name, rule, options in rules:
+        columns[name]["checks"].append({rule: options})
+    pipeline = {"name": "watch", "source": {"table": "flights"}, "columns": columns}
+    pipeline["checks"] = [{"row_count": {"fail": {"below": 1}}}]
+    target = {"warehouse": {"type": "duckdb", "path": file.name}}
+    (file.parent / "watch.yaml").write_text(json.dumps(pipeline))
+    (file.parent / "dq.yaml").write_text(
+        json.dumps({"pipelines": "watch.yaml", "targets": {"t": target}})
+    )
+
+    def work():
+        project = Project.load(file.parent)
+        [watch] = project.select([])
+        with reading(project, watch) as steps:
+            _, results = steps.check("raw", watch.checks_by_step["raw"][1:])
+        return {
+            result.check: {"pass": True, "fail": False}[result.finding.status] for result in results
+        }
+
+    return work
+
+
+def soda(file):
+    import duckdb
+    from soda_core.contracts import verify_contract_locally
+    from soda_duckdb import DuckDBDataSource
+
+    columns = {name: [] for name in COLUMNS}
+
+    def add(name, rule, kind, **options):
+        columns[name].append({kind: {"name": f"{name}_{rule}", "qualifier": rule, **options}})
+
+    add(UNIQUE, "unique", "duplicate")
+    for name in NOT_NULL:
+        add(name, "not_null", "missing")
+    for name, (low, high) in RANGES.items():
+        add(name, "range", "invalid", valid_min=low, valid_max=high)
+    for name, values in LISTS.items():
+        add(name, "accepted_values", "invalid", valid_values=values)
+    for name, regex in PATTERNS.items():
+        add(name, "pattern", "invalid", valid_format={"name": name, "regex": f"^{regex}$"})
+    contract = file.parent / "contract.yml"
+    listed = [{"name": name, "checks": checks} for name, checks in columns.items()]
+    table = [{"row_count": {"name": "row_count"}}]
+    contract.write_text(
+        json.dumps({"dataset": "db/main/flights", "columns": listed, "checks": table})
+    )
+
+    def work():
+        source = DuckDBDataSource.from_existing_cursor(duckdb.connect(file).cursor(), name="db")
+        session = verify_contract_locally(data_sources=[source], contract_file_path=str(contract))
+        [verified] = session.contract_verification_results
+        outcomes = {"PASSED": True, "FAILED": False}
+        return {one.check.name: outcomes[one.outcome.name] for one in verified.check_results}
+
+    return work
+
+
+def pandera(file):
+    """On Polars, its fastest backend. Reading the checked columns is part of the work."""
+    import duckdb
+    import pandera.polars as pa
+
+    checks = {name: [] for name in COLUMNS}
+    for name, (low, high) in RANGES.items():
+        checks[name].append(pa.Check.in_range(low, high))
+    for name, values in LISTS.items():
+        checks[name].append(pa.Check.isin(values))
+    for name, regex in PATTERNS.items():
+        checks[name].append(pa.Check.str_matches(f"^{regex}$"))
+    rules = {"not_nullable": "not_null", "field_uniqueness": "unique", "in_range": "range"}
+    rules |= {"isin": "accepted_values", "str_matches": "pattern"}
+
+    def work():
+        frame = duckdb.connect(file).sql(f"SELECT {', '.join(COLUMNS)} FROM flights").pl()
+        schema = pa.DataFrameSchema(
+            {
+                name: pa.Column(checks=own, nullable=name not in NOT_NULL, unique=name == UNIQUE)
+                for name, own in checks.items()
+            }
+        )
+        verdicts = dict.fromkeys(_names(), True) | {"row_count": frame.height > 0}
+        try:
+            schema.validate(frame, lazy=True)
+        except pa.errors.SchemaErrors as errors:
+            for name, check in errors.failure_cases.select("column", "check").unique().rows():
+                verdicts[f"{name}_{rules[check.split('(')[0]]}"] = False
+        return verdicts
+
+    return work
+
+
+def great_expectations(file):
+    """On pandas, since it does not support DuckDB. Reading the columns is part of the work."""
+    import duckdb
+    import great_expectations as gx
+    import great_expectations.expectations as expect
+
+    wanted = {f"{n}_not_null": expect.ExpectColumnValuesToNotBeNull(column=n) for n in NOT_NULL}
+    wanted[f"{UNIQUE}_unique"] = expect.ExpectColumnValuesToBeUnique(column=UNIQUE)
+    wanted["row_count"] = expect.ExpectTableRowCountToBeBetween(min_value=1)
+    for n, (low, high) in RANGES.items():
+        wanted[f"{n}_range"] = expect.ExpectColumnValuesToBeBetween(
+            column=n, min_value=low, max_value=high
+        )
+    for n, values in LISTS.items():
+        wanted[f"{n}_accepted_values"] = expect.ExpectColumnValuesToBeInSet(
+            column=n, value_set=values
+        )
+    for n, regex in PATTERNS.items():
+        wanted[f"{n}_pattern"] = expect.ExpectColumnValuesToMatchRegex(column=n, regex=f"^{regex}$")
+    for name, expectation in wanted.items():
+        expectation.meta = {"name": name}
+
+    def work():
+        frame = duckdb.connect(file).sql(f"SELECT {', '.join(COLUMNS)} FROM flights").df()
+        asset = (
+            gx.get_context(mode="ephemeral").data_sources.add_pandas("p").add_dataframe_asset("f")
+        )
+        batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": frame})
+        suite = gx.ExpectationSuite("flights", list(wanted.values()))
+        results = batch.validate(suite, result_format="BOOLEAN_ONLY").results
+        return {one.expectation_config.meta["name"]: one.success for one in results}
+
+    return work
+
+
+def _names():
+    kinds = {"not_null": NOT_NULL, "range": RANGES, "accepted_values": LISTS, "pattern": PATTERNS}
+    return [f"{UNIQUE}_unique", *(f"{name}_{kind}" for kind in kinds for name in kinds[kind])]
+
+
+RUNNERS = {runner.__name__: runner for runner in (dq, soda, pandera, great_expectations)}
+
+if __name__ == "__main__":
+    timed = RUNNERS[sys.argv[1]](Path(sys.argv[2]))
+    started = time.perf_counter()
+    found = timed()
+    seconds = time.perf_counter() - started
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    print(json.dumps({"seconds": seconds, "bytes": peak, "verdicts": found}))
