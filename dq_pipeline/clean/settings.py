@@ -9,7 +9,8 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from dq_pipeline.config.errors import nearest
 from dq_pipeline.config.names import fold, slug
 from dq_pipeline.config.settings import OneOrMore, RelativePath, Settings, Text, TimeZone, mistake
-from dq_pipeline.load.source import ReadOptions, Source
+from dq_pipeline.load.options import ReadOptions
+from dq_pipeline.load.source import Source
 from dq_pipeline.warehouse.sql import NUMBERS, ValueType
 
 

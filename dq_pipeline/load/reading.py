@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from dq_pipeline.load.options import ReadOptions
 from dq_pipeline.load.sheet import Chunk, Sheet, UnreadableFile, distinct_names
-from dq_pipeline.load.source import ReadOptions
 
 
 @contextmanager

@@ -1,27 +1,14 @@
 """Where a pipeline's rows come from."""
 
-import codecs
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import PrivateAttr, ValidationInfo, field_validator, model_validator
+from pydantic import PrivateAttr, ValidationInfo, model_validator
 
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.config.settings import OneOrMore, Settings, Text, mistake
+from dq_pipeline.config.settings import OneOrMore, Text, mistake
+from dq_pipeline.load.options import ReadOptions
 from dq_pipeline.warehouse.base import table_parts
-
-
-class ReadOptions(Settings):
-    encoding: str = "utf-8"
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            "".encode(name)
-            return codecs.lookup(name).name
-        except LookupError:
-            raise ValueError(f"unknown encoding '{name}'. Try utf-8, cp1252 or utf-16.") from None
 
 
 class Source(ReadOptions):
