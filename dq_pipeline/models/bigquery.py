@@ -37,7 +37,7 @@ class _GenerateTable(WarehouseModel):
     def _statement(self, prompts: Mapping[int, str], schema: Schema) -> str:
         if taken := _OWN_COLUMNS & set(schema["properties"]):
             raise ValueError(f"AI.GENERATE_TABLE has a column of its own called {min(taken)}")
-        fields = ", ".join(f"`{name}`" for name in schema["properties"])
+        fields = ", ".join(f"`{name}` AS `{name}`" for name in schema["properties"])
         rows = ", ".join(
             f"STRUCT({index} AS dq_index, {prompt} AS prompt)" for index, prompt in prompts.items()
         )

@@ -31,11 +31,11 @@ class _Cortex(WarehouseModel):
     def _statement(self, prompts: Mapping[int, str], schema: Schema) -> str:
         rows = ", ".join(f"({index}, {prompt})" for index, prompt in prompts.items())
         return (
-            f"SELECT t.dq_index, AI_COMPLETE(model => {self._literal(self._settings.model)}, "
-            "prompt => t.dq_prompt, model_parameters => {'temperature': 0}, "
+            f"SELECT column1, AI_COMPLETE(model => {self._literal(self._settings.model)}, "
+            "prompt => column2, model_parameters => {'temperature': 0}, "
             f"response_format => {self._constant({'type': 'json', 'schema': schema})}, "
             "show_details => TRUE, return_error_details => TRUE) AS reply "
-            f"FROM (VALUES {rows}) AS t (dq_index, dq_prompt)"
+            f"FROM (VALUES {rows})"
         )
 
     def _constant(self, value: Any) -> str:

@@ -25,7 +25,7 @@ class OpenAISettings(ChatSettings, name="openai"):
     api_key: SecretStr | None = None
     concurrency: int = Field(default=4, ge=1, le=256)
     """The most requests under way at once."""
-    timeout: Duration = Field(default="60s", validate_default=True)  # type: ignore[assignment]
+    timeout: Duration = Field(default="60s", validate_default=True)
     """How long the endpoint may stay silent in one attempt."""
     temperature: float | None = Field(default=None, ge=0, le=2)
     """Sent only if set, because reasoning models refuse it."""
