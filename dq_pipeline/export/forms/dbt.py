@@ -1,0 +1,62 @@
+"""The checks as singular dbt tests, in the target's dialect."""
+
+import re
+from io import StringIO
+from typing import Any
+
+from ruamel.yaml import YAML
+from sqlglot import exp
+
+from dq_pipeline.export.dialects import Writer
+from dq_pipeline.export.metrics import metrics
+from dq_pipeline.export.plan import Plan, comment
+from dq_pipeline.export.slots import around_table
+
+_SEVERITIES = {"fail": "error", "warn": "warn"}
+
+
+def export(plan: Plan) -> dict[str, str]:
+    name, write = plan.pipeline.name, Writer(plan.project.target.warehouse.type)
+    clean = plan.table(name)
+    files, sources = {}, {}
+    for metric in metrics(plan, write, clean):
+        check, table = metric.check, metric.scope.relation.source
+        assert isinstance(table, exp.Table)
+        stage = "clean" if table == clean and plan.pipeline.publishes else "source"
+        source = f"dq_{name}_{stage}"
+        if not metric.limits:
+            plan.leave_out(check.name, "a test needs a fixed limit")
+        for status in metric.limits:
+            sources[source] = _source(write, source, name, table)
+            parts = around_table(write, metric.violations(status), table, pretty=True)
+            files[f"tests/{name}__{check.name}__{status}.sql"] = (
+                f"{{{{ config(severity='{_SEVERITIES[status]}') }}}}\n"
+                + _inert(comment("--", check.describe()))
+                + f"{{{{ source('{source}', '{name}') }}}}".join(map(_inert, parts))
+                + "\n"
+            )
+    if plan.pipeline.publishes:
+        plan.leave_out("cleaning", "the tests read the clean table that dq builds")
+    if plan.pipeline.schedule:
+        plan.leave_out("schedule", "tests run when dbt does")
+    text = StringIO()
+    YAML().dump({"version": 2, "sources": list(sources.values())}, text)
+    return {f"models/dq_{name}.yml": plan.heading("#") + text.getvalue(), **files}
+
+
+def _source(write: Writer, source: str, name: str, table: exp.Table) -> dict[str, Any]:
+    stored, schema, catalog = (
+        _inert(write.engine.stored_name(part)) for part in (table.name, table.db, table.catalog)
+    )
+    return {
+        "name": source,
+        **({"database": catalog} if catalog else {}),
+        "schema": schema,
+        "quoting": {"schema": True, "identifier": True},
+        "tables": [{"name": name, "identifier": stored}],
+    }
+
+
+def _inert(text: str) -> str:
+    """Jinja writes the brace instead of reading it. A `raw` block could be ended from within."""
+    return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
