@@ -47,13 +47,18 @@ def rows_where(relation: Relation, condition: Sql, names: Iterable[str]) -> exp.
     return select(shown, flagged).where(column("_chosen"), copy=False)
 
 
+def names_in(condition: Sql) -> list[str]:
+    """The columns that it may need: `address.zip` needs `address`."""
+    return [part.name for found in condition.find_all(exp.Column) for part in found.parts]
+
+
 def count_where(relation: Relation, condition: Sql | None) -> Sql:
     if condition is not None and any(map(_is_lifted, condition.walk())):
         flagged = lifted(relation, {"_chosen": condition})
         return sql("SELECT COUNT(*) FROM $flagged AS t WHERE _chosen", flagged=flagged)
     if condition is None:
         return sql("SELECT COUNT(*) FROM $rows AS t", rows=relation.only(()).source)
-    rows = relation.only(found.name for found in condition.find_all(exp.Column)).source
+    rows = relation.only(names_in(condition)).source
     return sql("SELECT COUNT(*) FROM $rows AS t WHERE $condition", rows=rows, condition=condition)
 
 
@@ -75,7 +80,7 @@ def worth_counting_by_value(
     """If the condition is dear, needs no other column, and the first rows repeat their values."""
     if any(map(_is_lifted, condition.walk())) or not condition.find(exp.Anonymous, exp.Trim):
         return False
-    if {found.name for found in condition.find_all(exp.Column)} != {name}:
+    if set(names_in(condition)) != {name}:
         return False
     sample = sql(
         """SELECT COUNT(DISTINCT $value) * 5 < COUNT(*)

@@ -2,10 +2,8 @@
 
 from typing import Self
 
-from sqlglot import exp
-
 from dq_pipeline.checks.base import RowRule
-from dq_pipeline.checks.plan import count_where
+from dq_pipeline.checks.plan import count_where, names_in
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import OneOrMore, Text
 from dq_pipeline.warehouse.sql import Sql, all_of, any_of, sql
@@ -47,10 +45,7 @@ class Unique(RowRule, name="unique"):
         kept = scope.within(counted)
         queries = {"rows": [count_where(scope.relation, scope.filter)], "failing": [], "count": []}
         names = self.columns or [self.subject or ""]
-        used = [
-            *map(scope.relation.name_of, names),
-            *(one.name for one in kept.find_all(exp.Column)),
-        ]
+        used = [*map(scope.relation.name_of, names), *names_in(kept)]
         rows = scope.relation.only(used).where(kept)
         if len(names) == 1 and scope.type(names[0]) == "integer":
             warehouse = scope.context.store.warehouse

@@ -1,6 +1,7 @@
 """Which source columns make each column of the clean table."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sqlglot import exp
@@ -11,8 +12,18 @@ from dq_pipeline.clean.settings import Cleaning, ColumnRules
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.names import name_key
 from dq_pipeline.load.raw import Raw
-from dq_pipeline.warehouse.sql import ColumnType, Relation, Sql, cast, column, is_in, select, sql
-from dq_pipeline.warehouse.text_sql import trimmed
+from dq_pipeline.warehouse.sql import (
+    ColumnType,
+    Relation,
+    Sql,
+    as_text,
+    cast,
+    column,
+    is_in,
+    select,
+    sql,
+)
+from dq_pipeline.warehouse.text_sql import cast_plain, trimmed
 
 
 @dataclass(frozen=True)
@@ -36,12 +47,24 @@ class Field:
         """The cell after `missing` and `trim`."""
         cell = self.original(raw)
         if self.native:
-            return cell
+            return self._without_missing(cell) if self.missing else cell
         kept = sql("NULLIF($text, '')", text=trimmed(cell)) if self.rules.trim else cell
         if not self.missing:
             return kept
         listed = is_in(trimmed(cell), [text.strip() for text in self.missing])
         return sql("CASE WHEN $listed THEN NULL ELSE $kept END", listed=listed, kept=kept)
+
+    def _without_missing(self, cell: Sql) -> Sql:
+        """Compared as values, so that -999 finds -999.0 and the other cells keep every digit."""
+        if self.type in ("other", "boolean"):  # A missing `0` or `N` does not mean false.
+            listed = is_in(as_text(cell, self.type), self.missing)
+        else:
+            reader, options = Reader(self.rules, self.type, None), []
+            for text in self.missing:
+                with suppress(ValueError):  # No cell of this type can be `N/A`.
+                    options.append(cast_plain(cast(reader.read(text, ""), "text"), self.type))
+            listed = is_in(cell, options)
+        return sql("CASE WHEN $listed THEN NULL ELSE $cell END", listed=listed, cell=cell)
 
 
 def headers_of(name: str, rules: ColumnRules, present: list[str]) -> list[str]:
@@ -92,7 +115,9 @@ def lay_out(
         stored_type: ColumnType = stored.pop() if len(stored) == 1 else "text"
         kind = rules.type or stored_type
         missing = [*rules.missing, *cleaning.source.missing]
-        native = kind == stored_type != "text" and not (rules.aliases or rules.missing)
+        native = kind == stored_type != "text" and not rules.aliases
+        if kind == "other" and rules.aliases:
+            raise DqError(f"'{name}' has a type that `aliases` cannot rewrite. Add `type: text`.")
         read = not native and (kind != "text" or name in references)
         reader = (
             Reader(rules, kind, references.get(name), comma_files=comma_files) if read else None

@@ -97,7 +97,7 @@ class Cleaning(Settings):
 
 
 def type_check_name(column: str) -> str:
-    return f"{slug(column)}_type"
+    return slug(f"{slug(column)}_type")
 
 
 def _reads_back(date_format: str) -> bool:

@@ -93,8 +93,8 @@ class Typing:
         queries = []
         for field in self.fields:
             faulty = f",{type_check_name(field.name)}," in faults
-            touched = field.name in self.spelled or field.missing or field.rules.trim
-            if faulty or self._corrected(field) or (touched and not field.native):
+            touched = field.name in self.spelled or field.rules.trim
+            if faulty or self._corrected(field) or field.missing or (touched and not field.native):
                 queries.append(self._changes_of(field, clean))
         return queries
 

@@ -153,6 +153,15 @@ class Pipeline(Cleaning):
         return self
 
     def _attach_checks(self) -> None:
+        typed: dict[str, str] = {}
+        for name in (n for n, rules in self.columns.items() if rules.type not in (None, "text")):
+            if (other := typed.setdefault(type_check_name(name), name)) != name:
+                raise mistake(
+                    f"its type check would have the same name as that of '{other}'. "
+                    f'List it under another name with `also_named: ["{name}"]`.',
+                    "columns",
+                    name,
+                )
         names = {check.name for _, check in self._standing()}
         for place, check in self._written():
             subject = str(place[1]) if place[0] == "columns" else None

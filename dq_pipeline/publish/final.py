@@ -27,7 +27,6 @@ from dq_pipeline.warehouse.sql import (
     union_all,
 )
 from dq_pipeline.warehouse.store import Store
-from dq_pipeline.warehouse.text_sql import cast_plain
 
 MODEL_SOURCES = ["ai_fill", "ai_mapped"]
 _EVIDENCE: Columns = {"model": "text", "prompt_hash": "text", "judge_score": "float"}
@@ -56,8 +55,7 @@ def final_rows(store: Store, filled: Sequence[Gaps]) -> Relation:
             within=gaps.within_value(clean, "t"),
         )
         joins.append((accepted_fills(store), alias, on))
-        kind = clean.columns[name]
-        fill = cast_plain(column("value", alias), "text" if kind == "other" else kind)
+        fill = gaps.typed(column("value", alias), clean.columns[name])
         values[name] = sql("COALESCE($own, $fill)", own=values[name], fill=fill)
         values[source] = sql(
             "CASE WHEN $fill IS NULL THEN $own ELSE 'ai_fill' END", own=values[source], fill=fill

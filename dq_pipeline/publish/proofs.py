@@ -12,6 +12,7 @@ from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
     any_of,
+    as_text,
     column,
     in_query,
     joined_key,
@@ -55,9 +56,10 @@ class NoUnjudgedValues(RowRule):
 
     def _unjudged(self, scope: Scope, gaps: Gaps, threshold: float, margin: float) -> Sql:
         """Checked against the verdicts as the judge gave them, not against `ai_fills`."""
-        store = scope.context.store
+        store, kind = scope.context.store, scope.type(gaps.name)
+        value = as_text(gaps.typed(column("value"), kind), kind)
         accepted = select(
-            {"pair": joined_key([column("input_text"), column("value")])},
+            {"pair": joined_key([column("input_text"), value])},
             store.table(VERDICTS.name),
         ).where(
             sql(

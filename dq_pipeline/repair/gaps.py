@@ -1,13 +1,29 @@
 """A column's blanks, as SQL over the clean table."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
+from sqlglot import exp
+
+from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.settings import type_check_name
+from dq_pipeline.clean.typed import has_fault
 from dq_pipeline.models.base import KnownRow
 from dq_pipeline.repair.settings import RepairRules
 from dq_pipeline.warehouse.base import Warehouse
-from dq_pipeline.warehouse.sql import Columns, Relation, Sql, column, concat, select, sql
-from dq_pipeline.warehouse.text_sql import trimmed
+from dq_pipeline.warehouse.sql import (
+    Columns,
+    ColumnType,
+    Relation,
+    Sql,
+    column,
+    concat,
+    literal,
+    select,
+    sql,
+)
+from dq_pipeline.warehouse.text_sql import cast_plain, trimmed
 
 KNOWN_SAMPLE = 20_000
 INPUT_COLUMNS: Columns = {"input_text": "text", "within_value": "text", "row_count": "integer"}
@@ -37,8 +53,23 @@ class Gaps:
         return sql("COALESCE($group, '')", group=rows.text(within, of)) if within else sql("''")
 
     def is_blank(self, of: str | None = None) -> Sql:
-        """A cell that a correction emptied has a source, and stays empty."""
-        return sql("$source IS NULL", source=column(f"{self.name}_source", of))
+        """A cell that a correction emptied has a source. An unreadable one is no blank either."""
+        blank = sql("$source IS NULL", source=column(f"{self.name}_source", of))
+        if self.rules.type in (None, "text"):
+            return blank
+        unreadable = has_fault(type_check_name(self.name), of)
+        return sql("$blank AND NOT $unreadable", blank=blank, unreadable=unreadable)
+
+    def typed(self, answer: Sql, kind: ColumnType) -> Sql:
+        """An answer, which is spelt as in `values`, as a value of the column's type."""
+        if kind in ("text", "other"):
+            return answer
+        reader, respelt = Reader(self.rules, kind, None), []
+        for value in self.reference.values:
+            with suppress(ValueError):
+                if (plain := reader.read(value, "")) != value:
+                    respelt.append(exp.If(this=answer.eq(literal(value)), true=literal(plain)))
+        return cast_plain(exp.Case(ifs=respelt, default=answer.copy()) if respelt else answer, kind)
 
     def inputs(self, clean: Relation) -> Sql:
         """The distinct inputs of blank cells, those that settle the most rows first."""

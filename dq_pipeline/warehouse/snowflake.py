@@ -213,6 +213,10 @@ class Snowflake(CloudWarehouse):
             "STATEMENT_TIMEOUT_IN_SECONDS": int(settings.timeout.total_seconds()),
             "QUOTED_IDENTIFIERS_IGNORE_CASE": False,
             "CLIENT_TELEMETRY_ENABLED": False,
+            # An account's own formats would change what casts from and to text mean.
+            "DATE_INPUT_FORMAT": "AUTO",
+            "TIMESTAMP_INPUT_FORMAT": "AUTO",
+            "DATE_OUTPUT_FORMAT": "YYYY-MM-DD",
         }
         extras = settings.model_dump(include={"host", "port", "protocol"}, exclude_none=True)
         if settings.token:
