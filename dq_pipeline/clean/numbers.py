@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 
 _WRAPPING = re.compile(r"([-+\u2212(]?) ?(?:[A-Z]{0,2}[$€£¥₹] ?)?(-?)(.+?)(?: ?[$€£¥₹])?([-)]?)")
-_SPACERS = re.compile("[ \u00a0\u202f\u2009'\u2019]")
+_SPACERS = re.compile("[ \u2009'\u2019]")
 _EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _LIMITS = {"integer": 2**63, "decimal": 10**29}
 _OTHER = {".": ",", ",": "."}
@@ -41,7 +41,7 @@ def plain_number(text: str, value_type: str, mark: str | None) -> str:
 
 def _unwrapped(text: str) -> tuple[bool, str]:
     """The sign, and the digits without sign or currency."""
-    found = _WRAPPING.fullmatch(text.strip())
+    found = _WRAPPING.fullmatch(text.strip().replace("\u00a0", " ").replace("\u202f", " "))
     if not found:
         return False, ""
     signs = found[1] + found[2] + found[4]
@@ -53,6 +53,8 @@ def _read(digits: str, mark: str) -> Decimal | None:
     spacer = re.escape(_OTHER[mark])
     # Thousands in threes, or the Indian way: 12,34,567.
     whole = rf"[0-9]*|[1-9][0-9]{{0,2}}({spacer}[0-9]{{3}})+|[1-9][0-9]?({spacer}[0-9]{{2}})+{spacer}[0-9]{{3}}"  # noqa: E501
+    if _OTHER[mark] in digits and _SPACERS.search(digits):
+        return None  # In `1 234,567` the space groups thousands, so the comma cannot.
     digits = _SPACERS.sub(_OTHER[mark], digits)
     shape = rf"(?=[.,]?[0-9])({whole})({re.escape(mark)}[0-9]*)?([eE][-+]?[0-9]{{1,3}})?"
     if len(digits) > 400 or not re.fullmatch(shape, digits):

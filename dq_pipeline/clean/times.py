@@ -11,9 +11,9 @@ _MONTH_NUMBERS = {
     for length in (3, 4, 9)
 }
 _CLOCK = re.compile(
-    r"(?P<day>.+?)(?:,? +|T)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)"
+    r"(?P<day>.+?)(?:,? {1,3}|T)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)"
     r"(?:[.,](?P<fraction>\d+))?)?\s?(?P<half>[ap]\.?m\.?)? ?"
-    r"(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)?",
+    r"(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?[0-5]\d)?)?",
     re.IGNORECASE,
 )
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d{1,2})[-/.](\d{1,2})|(\d\d)(\d\d))")
@@ -51,7 +51,9 @@ def _moment(text: str, date_format: str | None, first: str | None) -> datetime:
             return datetime.strptime(text, date_format)
     clock = _CLOCK.fullmatch(text)
     day = clock["day"] if clock else text
-    if date_format and not re.fullmatch(r"\d{4}-\d\d-\d\d", day):
+    # ISO dates pass beside a format, unless it gives that shape another meaning.
+    is_iso = re.fullmatch(r"\d{4}-\d\d-\d\d", day)
+    if date_format and (not is_iso or date_format.startswith("%Y-%d")):
         raise ValueError(f"does not fit `format: {date_format}`")
     year, month, day_of_month = _day(day, day_order(text) or first)
     written = _clock(clock) if clock else "00:00"
@@ -78,7 +80,7 @@ def _day(text: str, first: str | None) -> tuple[int, int, int]:
     )
     months = [_MONTH_NUMBERS[part] for part in parts if part in _MONTH_NUMBERS]
     numbers = sorted((part for part in parts if part.isdecimal()), key=len)
-    if len(parts) == 3 and len(months) == 1 and len(numbers) == 2 and len(numbers[1]) == 4:
+    if len(parts) == 3 and len(months) == 1 and [*map(len, numbers)] in ([1, 4], [2, 4]):
         return int(numbers[1]), months[0], int(numbers[0])
     raise ValueError("is not a date in a known spelling. Set `format` on the column")
 
@@ -88,6 +90,8 @@ def _clock(found: re.Match[str]) -> str:
     fraction = (found["fraction"] or "").rstrip("0")
     if len(fraction) > 6:
         raise ValueError("is more precise than a microsecond")
+    if half.startswith("a") and hour > 12:
+        raise ValueError("is not on the calendar or the clock")
     if half and hour <= 12:
         hour = hour % 12 + (12 if half.startswith("p") else 0)
     zone = found["zone"] or ""

@@ -2,13 +2,32 @@
 
 import codecs
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from dq_pipeline.config.settings import Settings
+from dq_pipeline.config.settings import Settings, Text
 
 
 class ReadOptions(Settings):
     encoding: str = "utf-8"
+    """The text encoding, such as `cp1252` or `utf-16`."""
+    delimiter: str | None = None
+    """One character, or `tab`. Default: the comma, semicolon, tab or pipe that fits the file."""
+    header_line: int | None = Field(default=None, ge=1, le=1000)
+    """The line or sheet row that names the columns. Default: the first below any titles."""
+    sheet: Text | None = None
+    """The sheet of a workbook that has several."""
+    quotes: bool = True
+    """False if a double quote is an ordinary character."""
+    multiline: bool = False
+    """Trust a quoted cell that spans lines even when each of them looks like a row."""
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, given: str) -> str:
+        mark = "\t" if given in ("tab", "\\t") else given
+        if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '" \r\n\0':
+            raise ValueError('expected one punctuation mark, such as ";", or `tab`')
+        return mark
 
     @field_validator("encoding")
     @classmethod
