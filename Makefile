@@ -15,7 +15,7 @@ EMULATOR_PACKAGES = bqemulator numpy
 # torch's local version (+cpu) exists on some indexes only.
 FREEZE = -m pip freeze --exclude-editable | sed 's/+cpu$$//'
 
-.PHONY: run ui test lint lock benchmark-checks
+.PHONY: run ui test lint docs lock benchmark-checks
 .PRECIOUS: %/pyvenv.cfg
 
 run: $(RUNTIME)
@@ -36,6 +36,9 @@ lint: $(EVERYTHING)
 benchmark-checks: $(EVERYTHING) | .venv-peers/pyvenv.cfg
 	.venv-peers/bin/python -m pip install --requirement benchmarks/checks/requirements.txt
 	$(BIN)/python benchmarks/checks/compare.py .venv-peers
+
+docs: $(EVERYTHING)
+	$(BIN)/python -m dq_pipeline.project.check_reference > docs/check-reference.md
 
 # Records what is installed. To upgrade a package, delete its line in the lock file,
 # `pip install --upgrade` it, and run this.

@@ -1,0 +1,55 @@
+"""`dq profile`."""
+
+from typing import Any
+
+import click
+
+from dq_pipeline.checks.limits import figure
+from dq_pipeline.cli.options import json_option, project_options
+from dq_pipeline.cli.output import print_json, print_table, say
+from dq_pipeline.project.survey.profile import ColumnProfile, profile_columns
+from dq_pipeline.project.survey.source import open_source
+
+_SHOWN = (
+    "column",
+    "type",
+    "nulls",
+    "markers",
+    "distinct",
+    "min",
+    "max",
+    "mean",
+    "median",
+    "stddev",
+)
+
+
+@click.command()
+@click.argument("source")
+@click.option("--encoding", metavar="NAME", help="Of a file. Default: utf-8.")
+@project_options
+@json_option
+def profile(
+    source: str, encoding: str | None, folder: str | None, target: str | None, as_json: bool
+) -> None:
+    """Show statistics of each column of a file, a pipeline's source or a table.
+
+    \b
+    Example:
+      dq profile orders.csv
+    """
+    with open_source(source, folder, target, encoding) as opened:
+        columns = profile_columns(opened.store, opened.rows)
+    if opened.unparsed:
+        say(f"Left out {opened.unparsed:,} lines that do not fit the header.", err=True)
+    if as_json:
+        print_json([one.as_json() for one in columns])
+    else:
+        say(f"{opened.rows.label}: {columns[0].rows:,} rows")
+        print_table((*_SHOWN, "commonest"), map(_line, columns))
+
+
+def _line(found: ColumnProfile) -> list[Any]:
+    cells = map(found.as_json().get, _SHOWN)
+    commonest = [f"{text[:30]!r} ({rows:,})" for text, rows in found.top[:3] if rows > 1]
+    return [*(figure(c) if isinstance(c, float) else c for c in cells), ", ".join(commonest)]
