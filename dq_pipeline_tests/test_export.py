@@ -15,6 +15,8 @@ from ruamel.yaml import YAML
 from sqlglot.tokens import TokenType
 
 from dq_pipeline.project.steps import reading
+from dq_pipeline.warehouse.sql import table
+from dq_pipeline_tests.stand_ins import bigquery_analyzer
 
 ODD = "it's $$; {{ 1/0 }} {% endraw %} ${data()} \\"
 COLUMNS = {"id": "integer", "kind": "text", "amount": "float", "seen": "timestamp"}
@@ -210,8 +212,8 @@ def test_snowflake_functions_give_the_verdicts_of_dq_check(bench, engines):
 
 
 @pytest.mark.parametrize("engine", ["snowflake", "bigquery"])
-def test_the_view_has_the_rows_of_the_clean_table(on_engine, engine, tmp_path):
-    bench = on_engine(engine)
+def test_the_view_has_the_rows_of_the_clean_table(bench, engine, tmp_path):
+    """The view is translated back to DuckDB's dialect, and run there."""
     bench.pipeline(CLEANING, "id,city,day,paid,price,note\n9,,,,,superseded\n")
     bench.write("fixes.csv", "id,city,paid,reason\n3,Santos,no,asked\n4,NULL,,unknown\n")
     for content in (None, CSV):
@@ -221,10 +223,14 @@ def test_the_view_has_the_rows_of_the_clean_table(on_engine, engine, tmp_path):
             steps.load()
     with reading(bench.project, bench.project.pipelines["t"]) as steps:
         steps.clean()
-    exported(bench, engine, "--connect", "--out", tmp_path)
+    exported(bench, engine, "--out", tmp_path)
     [view] = [s for s in statements((tmp_path / "t.sql").read_text(), engine) if " VIEW " in s[:30]]
     with bench.project.target.warehouse.open({}) as warehouse:
-        rows = runner(warehouse)(view.split("\n", 1)[1])
+        query = view.split("\n", 1)[1]
+        if engine == "bigquery":
+            shape = tuple((c.name, "STRING") for c in warehouse.columns(table("main", "raw_t")))
+            bigquery_analyzer._analyze(query, ((("main", "raw_t"), shape),))
+        rows = runner(warehouse)(sqlglot.transpile(query, read=engine, write="duckdb")[0])
     assert len(rows) == 4
     assert sorted(rows) == bench.sql(
         "SELECT id, city, day, paid, price, note, _faults FROM t ORDER BY 1"
