@@ -49,7 +49,7 @@ def failing_rows(
     check: RowRule, scope: Scope, group: str | None, names: Iterable[str]
 ) -> exp.Select:
     conditions = [scope.within(check.broken(scope))]
-    if group is not None:
+    if group is not None and scope.by:
         conditions.append(sql("$label = $group", label=_label(scope), group=group))
     rows = rows_where(scope.relation, all_of(conditions), names)
     order = [name for name in ("_file", "_line", "_row") if name in scope.relation.columns]
@@ -117,7 +117,7 @@ def _by_group(
     for row in rows:
         figures = {name: row[at] for name, at in places.items()}
         if not scope.by or figures["rows"]:
-            groups[row[0] if scope.by else None] = figures
-    for group, figures in (groups or {None: dict.fromkeys(places)}).items():
+            groups[row[0] if scope.by else scope.group] = figures
+    for group, figures in (groups or {scope.group: dict.fromkeys(places)}).items():
         finding = check.conclude(replace(scope, group=group), figures)
         yield Result(check.name, check.stage, group, finding)

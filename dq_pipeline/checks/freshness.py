@@ -2,17 +2,26 @@
 
 from dataclasses import replace
 from datetime import datetime
+from typing import Self
 
 from dq_pipeline.checks.base import Figures, Measure
 from dq_pipeline.checks.result import Finding, Status
 from dq_pipeline.checks.scope import Scope
+from dq_pipeline.checks.whole_table import refuse_row_options
 from dq_pipeline.warehouse.sql import Sql, sql
 
 
 class Freshness(Measure, name="freshness"):
-    """Seconds since the column's latest time. Limits may be written like `10m`."""
+    """Seconds since the column's latest time, or the source's last write. Limits may be `10m`."""
 
+    applies_to = "both"
+    is_age = True
     uses_window = False  # Stale data would otherwise look like no data.
+
+    def attach(self, column: str | None, optional: bool = False) -> Self:
+        if not column:
+            refuse_row_options(self)
+        return super().attach(column, optional)
 
     def measure(self, scope: Scope) -> Sql:
         past = sql(
@@ -21,10 +30,14 @@ class Freshness(Measure, name="freshness"):
         return sql("MAX($past)", past=scope.checked(past))
 
     def figures(self, scope: Scope) -> dict[str, Sql]:
+        if not self.subject:
+            return {}
         future = sql("$time > $now", time=scope.time(), now=scope.context.now)
         return super().figures(scope) | {"future": scope.count(future)}
 
     def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        if not self.subject:
+            return self._since_last_write(scope)
         rows, latest = int(figures["rows"] or 0), figures["value"]
         if isinstance(latest, datetime):
             finding = self.judged(scope, (scope.context.now - latest).total_seconds(), rows)
@@ -36,3 +49,12 @@ class Freshness(Measure, name="freshness"):
                 finding, message=f"{finding.message}; ignored {future:,} dated in the future"
             )
         return finding
+
+    def _since_last_write(self, scope: Scope) -> Finding:
+        now = scope.context.now
+        written = scope.origin.last_write(now)
+        if written.at is None:
+            return Finding("skipped", written.evidence)
+        # A write can follow the evaluation's time: by `--at`, or by the warehouse's clock.
+        finding = self.judged(scope, max((now - written.at).total_seconds(), 0.0), None)
+        return replace(finding, message=f"{finding.message} ({written.evidence})")

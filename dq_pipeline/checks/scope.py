@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from dq_pipeline.checks.origin import Origin
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
@@ -51,11 +52,17 @@ class Context:
     raw: Callable[[], Relation] | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     """What a step knows and its standing checks need."""
+    origin: Origin | None = None
 
     @cached_property
     def table(self) -> Callable[[str], Relation]:
         """Looks up a table that a check names, once."""
         return cache(self.store.read_table)
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """What checks have read besides their figures, so that each group need not read it."""
+        return {}
 
     def without_window(self) -> "Context":
         return replace(self, window=None)
@@ -74,6 +81,12 @@ class Scope:
     check_name: str = ""
     group: str | None = None
     """While a result is concluded: the group that it is for."""
+
+    @property
+    def origin(self) -> Origin:
+        if self.context.origin is None:
+            raise DqError("This check needs a pipeline's source.")
+        return self.context.origin
 
     def column(self, name: str | None = None) -> Sql:
         return column(self._name(name))
@@ -181,13 +194,10 @@ class Scope:
     def bound(self, tree: Sql, this: Relation) -> Sql:
         """User SQL with its tables looked up, and the evaluation time for the current one."""
         holder = exp.Paren(this=tree)
-        own = {cte.alias.lower() for cte in holder.find_all(exp.CTE)}
-        for found in list(holder.find_all(exp.Table)):
-            written = ".".join(part.name for part in found.parts)
-            if isinstance(found.this, exp.Identifier) and written.lower() not in own:
-                rows = sql("SELECT * FROM $rows AS t", rows=self._table(written, this).source)
-                alias = found.args.get("alias") or exp.TableAlias(this=identifier(found.name))
-                found.replace(exp.Subquery(this=rows, alias=alias))
+        for found, written in user_sql.tables_in(holder):
+            rows = sql("SELECT * FROM $rows AS t", rows=self._table(written, this).source)
+            alias = found.args.get("alias") or exp.TableAlias(this=identifier(found.name))
+            found.replace(exp.Subquery(this=rows, alias=alias))
         for clock in list(holder.find_all(exp.CurrentTimestamp, exp.CurrentDate, exp.Anonymous)):
             if isinstance(clock, exp.CurrentDate):
                 clock.replace(literal(self.context.now.date()))

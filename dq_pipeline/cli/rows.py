@@ -43,10 +43,16 @@ def rows(
     step, rule = known[check]
     if not isinstance(rule, RowRule):
         raise ConfigError(f"{check} judges the table as a whole, so it has no failing rows.")
-    if group is not None and not rule.by:
+    if chosen.source.tables and group is None:
+        raise ConfigError(f"{pipeline} covers several tables. Name one with --group.")
+    if group is not None and not (rule.by or chosen.source.tables):
         raise ConfigError(f"{check} has no `by`, so it has no groups.")
     with reading(project, chosen, at) as steps:
-        [(_, scope)] = steps.scopes(step, [rule])
+        [(_, scope)] = (
+            steps.table_set.scopes(steps.context, [rule], group)
+            if chosen.source.tables and group is not None
+            else steps.scopes(step, [rule])
+        )
         names = [name for name in scope.relation.columns if name != "_faults"]
         batches = steps.store.warehouse.batches(failing_rows(rule, scope, group, names))
         write_csv(

@@ -1,9 +1,7 @@
 """Loading each new file into the raw table, once and whole."""
 
-import glob
 import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -51,12 +49,7 @@ class _Loader:
         self._options = source.read_options
         self._raw = raw_name(store)
         self.deliveries = Deliveries.of(store, source.mode)
-        self.files = {
-            Path(name).as_posix(): source.folder / name
-            for pattern in source.files
-            for name in glob.glob(pattern, root_dir=source.folder, recursive=True)
-            if (source.folder / name).is_file()
-        }
+        self.files = source.matching_files()
 
     def take(self, name: str) -> None:
         path = self.files[name]

@@ -96,9 +96,15 @@ def observe_table(store: Store, source: Source) -> Step:
 
 def table_version(store: Store, source: Source) -> tuple[str, int]:
     table = source_table(store, source)
+    rows, checksum = content_totals(store, table)
+    return fingerprint(source.table, table.columns, rows, checksum), rows
+
+
+def content_totals(store: Store, table: Relation) -> tuple[int, str | None]:
+    """The number of rows, and a checksum that ignores their order."""
     totals = {"n": sql("COUNT(*)"), "checksum": sql("dq_checksum($row)", row=_content(table))}
     [(rows, checksum)] = store.warehouse.rows(select(totals, table.source))
-    return fingerprint(source.table, table.columns, rows, checksum), rows
+    return rows, checksum
 
 
 def _content(table: Relation) -> Sql:

@@ -1,5 +1,6 @@
 """Where a pipeline's rows come from."""
 
+import glob
 from pathlib import Path
 from typing import Literal, Self
 
@@ -16,6 +17,10 @@ class Source(ReadOptions):
     """Paths or patterns, relative to the pipeline file."""
     table: str | None = None
     """A table in the warehouse, as `[[database.]schema.]name`."""
+    tables: str | None = None
+    """Tables to monitor, as `[[database.]schema.]pattern`, such as `sales.*`."""
+    exclude: OneOrMore[Text] = []
+    """Names or patterns that `tables` leaves out."""
     asset: str | None = None
     """The key of the Dagster asset that makes the source, with `/` between its parts."""
     mode: Literal["replace", "append", "snapshot"] = "replace"
@@ -32,16 +37,38 @@ class Source(ReadOptions):
     def read_options(self) -> ReadOptions:
         return ReadOptions(**self.model_dump(include=set(ReadOptions.model_fields)))
 
+    def matching_files(self) -> dict[str, Path]:
+        return {
+            Path(name).as_posix(): self.folder / name
+            for pattern in self.files
+            for name in glob.glob(pattern, root_dir=self.folder, recursive=True)
+            if (self.folder / name).is_file()
+        }
+
     @model_validator(mode="after")
     def _one_origin(self, info: ValidationInfo) -> Self:
-        if bool(self.files) == bool(self.table):
-            raise mistake("give either `files` or `table`")
+        if sum(map(bool, (self.files, self.table, self.tables))) != 1:
+            raise mistake("give either `files` or `table`, or `tables` to monitor several")
+        if self.exclude and not self.tables:
+            raise mistake("`exclude` applies to `tables` only", "exclude")
         if self.table:
-            try:
-                table_parts(self.table)
-            except DqError as error:
-                raise mistake(str(error), "table") from None
+            _schema_in(self.table, "table")
+        if self.tables:
+            schema = _schema_in(self.tables, "tables")
+            if any("*" in part or "?" in part for part in schema):
+                raise mistake("only the table's name can be a pattern, as in sales.*", "tables")
+            for at, written in enumerate(self.exclude):
+                if _schema_in(written, "exclude", at)[-1:] not in ([], schema[-1:]):
+                    raise mistake(f"'{written}' is not in the schema of `tables`", "exclude", at)
+        if not self.files:
             for key in sorted(self.model_fields_set & {"mode", *ReadOptions.model_fields}):
                 raise mistake(f"`{key}` applies to files only", key)
         self._folder = (info.context or {}).get("folder", self._folder)
         return self
+
+
+def _schema_in(written: str, *place: str | int) -> list[str]:
+    try:
+        return table_parts(written.lower())[:-1]
+    except DqError as error:
+        raise mistake(str(error), *place) from None

@@ -84,7 +84,10 @@ class PipelineAssets:
                 keys.raw, [keys.upstream] if keys.upstream else [], about, "raw", _load
             )
         else:
-            if not keys.upstream:
+            if pipeline.source.tables:
+                about = f"The tables {pipeline.source.tables}, which are only read."
+                yield self._spec(keys.raw, [keys.upstream] if keys.upstream else [], about)
+            elif not keys.upstream:
                 about = f"The source table {pipeline.source.table}, which is only read."
                 yield self._spec(keys.raw, self._tables_read("raw"), about)
             yield self._source_checks()

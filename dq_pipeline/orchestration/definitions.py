@@ -3,8 +3,10 @@
 import dagster as dg
 
 from dq_pipeline.orchestration.assets import PipelineAssets
+from dq_pipeline.orchestration.on_change import on_change_sensor
 from dq_pipeline.orchestration.resources import RESOURCE_KEY, WarehouseResource
 from dq_pipeline.project.project import Project
+from dq_pipeline.project.schedule import ON_CHANGE
 
 
 def project_definitions(project: Project) -> dg.Definitions:
@@ -24,8 +26,16 @@ def project_definitions(project: Project) -> dg.Definitions:
                 executor_def=dg.in_process_executor,
             )
         )
+    sensors = [
+        on_change_sensor(project, pipeline, job_name(pipeline.name))
+        for pipeline in project.pipelines.values()
+        if ON_CHANGE in pipeline.schedule
+    ]
     return dg.Definitions(
-        assets=assets, jobs=jobs, resources={RESOURCE_KEY: WarehouseResource.of(project)}
+        assets=assets,
+        jobs=jobs,
+        sensors=sensors,
+        resources={RESOURCE_KEY: WarehouseResource.of(project)},
     )
 
 

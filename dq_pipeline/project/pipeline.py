@@ -18,6 +18,7 @@ from dq_pipeline.clean.settings import Cleaning, type_check_name
 from dq_pipeline.config.names import name_key
 from dq_pipeline.config.settings import OneOrMore, mistake
 from dq_pipeline.config.yaml_file import YamlFile
+from dq_pipeline.project.schedule import Trigger
 from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
 from dq_pipeline.repair.fill import ModelsAnswer
 from dq_pipeline.repair.settings import RepairRules
@@ -26,7 +27,16 @@ _OWN_TABLES = (
     *("quality_results", "ai_fills", "quarantine", "changes", "duplicates", "loads"),
     *("review_queue", "decisions", "placeholders"),
 )
+_CHECKS_OF_TABLES = [
+    {"row_count": {"warn": "anomaly"}},
+    {"freshness": {"warn": "anomaly"}},
+    "schema_changes",
+]
 Step = Stage | Literal["fills"]
+
+
+def is_reserved(name: str) -> bool:
+    return name.lower() in _OWN_TABLES or name.lower().startswith("dq_")
 
 
 def _identifier(name: str) -> str:
@@ -52,6 +62,8 @@ class Pipeline(Cleaning):
     """Its own warehouse schema and Dagster key prefix. One pipeline may leave it out."""
     dialect: Literal["duckdb", "snowflake", "bigquery", "postgres"] = "duckdb"
     """The dialect of the SQL in this file."""
+    schedule: OneOrMore[Trigger] = []
+    """`on_change`, a cron expression, or a list of them."""
     window: Window | None = None
     """Check recent rows only."""
     max_quarantined: Tolerance | None = None
@@ -66,6 +78,8 @@ class Pipeline(Cleaning):
         given: dict[str, Any] = dict(file.data)
         if "source" in given:
             given["source"] = file.with_environment(given["source"], "source")
+        if isinstance(given.get("source"), dict) and given["source"].get("tables"):
+            given["checks"] = given.get("checks") or _CHECKS_OF_TABLES
         dialect = given.get("dialect")
         known = dialect if dialect in ("snowflake", "bigquery", "postgres") else "duckdb"
         pipeline = file.parse(cls, given, dialect=known, named_checks=named_checks or {})
@@ -113,8 +127,9 @@ class Pipeline(Cleaning):
             yield ("checks", at), check
 
     def _standing(self) -> Iterator[tuple[Step, Check]]:
-        if self.source.table:
-            yield "raw", standing.SourceReadable(name="source_readable", stage="raw", block=True)
+        if not self.source.files:
+            alone = bool(self.source.table)
+            yield "raw", standing.SourceReadable(name="source_readable", stage="raw", block=alone)
         else:
             yield "raw", standing.FilesReadable(name="files_readable", stage="raw")
             yield (
@@ -137,10 +152,13 @@ class Pipeline(Cleaning):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.name.lower() in _OWN_TABLES or self.name.lower().startswith("dq_"):
+        if is_reserved(self.name):
             raise mistake("dq uses this name for a table of its own. Choose another.", "name")
         if self.corrections and not self.key:
             raise mistake("corrections need the pipeline's `key` to find their rows", "corrections")
+        if self.source.tables and self.publishes:
+            problem = "`tables` only monitors. To clean, fill or quarantine, name one `table`."
+            raise mistake(problem, "source", "tables")
         claimed: dict[str, str] = {}
         for name, rules in self.columns.items():
             for header in (name, *rules.also_named):
@@ -172,6 +190,8 @@ class Pipeline(Cleaning):
                 raise mistake(str(problem), *place) from None
             if isinstance(check, AcceptedValues) and not (check.values or (rules and rules.values)):
                 raise mistake("give `values`, here or on the column", *place)
+            if self.source.tables and check.by:
+                raise mistake("with `tables` each table is a group, so there is no `by`", *place)
             if check.name in names:
                 raise mistake(f"two checks are called '{check.name}'. Give one a `name`.", *place)
             names.add(check.name)

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from dq_pipeline.checks import history
 from dq_pipeline.checks.base import Check, RowRule
 from dq_pipeline.checks.evaluate import errored, evaluate
+from dq_pipeline.checks.origin import FileOrigin, Origin, TableOrigin
 from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.checks.standing import UnparsedLine
@@ -20,6 +22,7 @@ from dq_pipeline.load.files import load_files
 from dq_pipeline.load.raw import observe_table, raw_rows, source_table
 from dq_pipeline.project.pipeline import Pipeline, Step
 from dq_pipeline.project.project import Project
+from dq_pipeline.project.table_set import TableSet
 from dq_pipeline.publish import gate
 from dq_pipeline.publish.publisher import Publication, Publisher
 from dq_pipeline.repair.fill import Filling
@@ -49,6 +52,20 @@ class Steps:
         self.store = Store(warehouse, project.schema_of(pipeline), pipeline.name, run_id)
         self.store.neighbours = project.tables_seen_by(pipeline)
         self.now = now or utc_now()
+        self.noticed: dict[str, Any] = {}
+
+    @cached_property
+    def table_set(self) -> TableSet:
+        return TableSet(self.store, self.pipeline.source, self.noticed)
+
+    @cached_property
+    def origins(self) -> list[Origin]:
+        source = self.pipeline.source
+        if source.tables:
+            return list(self.table_set.origins.values())
+        if source.table:
+            return [TableOrigin(self.store, self.noticed, source.table)]
+        return [FileOrigin(self.store, self.noticed, source)]
 
     @cached_property
     def references(self) -> dict[str, Reference]:
@@ -64,7 +81,10 @@ class Steps:
             pipeline.timezone,
             pipeline.window,
             self.references,
-            lambda: under_published_names(pipeline, self._raw_rows()),
+            None
+            if pipeline.source.tables
+            else lambda: under_published_names(pipeline, self._raw_rows()),
+            origin=None if pipeline.source.tables else self.origins[0],
         )
 
     @cached_property
@@ -131,6 +151,8 @@ class Steps:
 
     def check(self, step: Step, checks: Sequence[Check]) -> tuple[Scopes, list[Result]]:
         try:
+            if checks and self.pipeline.source.tables:
+                return self.table_set.check(self.context, checks)
             scopes = self.scopes(step, checks) if checks else []
         except WarehouseUnavailable:
             raise
@@ -143,6 +165,11 @@ class Steps:
             check.name: self._build(step, check) for check in self.pipeline.checks_by_step[step]
         }
         history.record(self.store, results, builds, self.now)
+        self.remember_noticed()
+
+    def remember_noticed(self) -> None:
+        if self.noticed:
+            self.store.remember(**self.noticed)
 
     def _raw_rows(self) -> Relation:
         source = self.pipeline.source

@@ -43,6 +43,15 @@ class StoredColumn(NamedTuple):
     engine_type: str
 
 
+class TableStatistics(NamedTuple):
+    """What the engine knows without a scan. Of a view it knows nothing."""
+
+    size: int | None = None
+    """In bytes."""
+    written_at: datetime | None = None
+    rows: int | None = None
+
+
 class WarehouseSettings(Settings):
     type: str
     wait: Duration = "1h"  # type: ignore[assignment]
@@ -85,6 +94,8 @@ class Warehouse(ABC):
     def __init__(self, tags: Mapping[str, str]) -> None:
         self.tags = tags
         self.bytes_scanned: int | None = None
+        self.queues = True
+        """If not, a warehouse that another process holds is unavailable at once."""
         self._connections = ExitStack()
 
     def __enter__(self) -> Self:
@@ -103,6 +114,9 @@ class Warehouse(ABC):
 
     @abstractmethod
     def columns(self, table: exp.Table) -> list[StoredColumn]: ...
+
+    @abstractmethod
+    def statistics(self, table: exp.Table) -> TableStatistics: ...
 
     @abstractmethod
     def load_parquet(self, table: exp.Table, file: Path, columns: Columns) -> None:
@@ -193,6 +207,12 @@ class Warehouse(ABC):
             exp.Create(kind="TABLE", this=table.copy(), expression=query.copy(), replace=True)
         )
 
+    def create_view(self, view: exp.Table, query: Sql) -> None:
+        self.execute(exp.Create(kind="VIEW", this=view.copy(), expression=query.copy(), replace=True))
+
+    def drop_view(self, view: exp.Table) -> None:
+        self.execute(f"DROP VIEW IF EXISTS {self.render(view)}")
+
     def add_columns(self, table: exp.Table, columns: Columns) -> None:
         for definition in _definitions(columns):
             self.execute(exp.Alter(kind="TABLE", this=table.copy(), actions=[definition]))
@@ -209,12 +229,8 @@ class Warehouse(ABC):
 
     def find_table(self, written: str, default_schema: str) -> exp.Table:
         """The stored table that a pipeline file means by `[[database.]schema.]name`."""
-        *above, name = table_parts(written)
-        # Quotes keep a name's case, for a Snowflake schema that is stored in lower case.
-        *catalogs, schema = [
-            identifier(part, exact=f'"{part}".' in written) for part in above or [default_schema]
-        ]
-        catalog = next(iter(catalogs), None)
+        name = table_parts(written)[-1]
+        schema, catalog = schema_parts(written, default_schema)
         present = self.tables(schema, catalog)
         found = find_name(name, present)
         if found is None:
@@ -242,6 +258,16 @@ def table_parts(written: str) -> list[str]:
     if len(parts) > 3 or not all(parts):
         raise DqError(f"'{written}' is not a table name. Write [[database.]schema.]name.")
     return parts
+
+
+def schema_parts(written: str, default: str) -> tuple[exp.Identifier, exp.Identifier | None]:
+    """The schema and the database in `[[database.]schema.]name`."""
+    # Quotes keep a name's case, for a Snowflake schema that is stored in lower case.
+    *catalogs, schema = [
+        identifier(part, exact=f'"{part}".' in written)
+        for part in table_parts(written)[:-1] or [default]
+    ]
+    return schema, next(iter(catalogs), None)
 
 
 def _definitions(columns: Columns) -> list[Sql]:

@@ -19,6 +19,7 @@ from dq_pipeline.warehouse.base import (
     BATCH_ROWS,
     Row,
     StoredColumn,
+    TableStatistics,
     WarehouseError,
     WarehouseSettings,
     WarehouseUnavailable,
@@ -152,6 +153,18 @@ class BigQuery(CloudWarehouse):
             StoredColumn(name, _COLUMN_TYPES.get(stored, "other"), stored)
             for name, stored in types.items()
         ]
+
+    def statistics(self, table: exp.Table) -> TableStatistics:
+        with self._connected() as client:
+            found = client.get_table(self._path(table), retry=_retry(), timeout=_REQUEST_SECONDS)
+        if found.table_type in ("VIEW", "EXTERNAL"):
+            return TableStatistics()
+        size, written, rows = found.num_bytes or 0, found.modified, found.num_rows or 0
+        if streamed := found.streaming_buffer:  # The table's own figures leave these rows out.
+            size += streamed.estimated_bytes or 0
+            rows += streamed.estimated_rows or 0
+            written = max(filter(None, (written, streamed.oldest_entry_time)), default=None)
+        return TableStatistics(size, naive_utc(written), rows)
 
     def load_parquet(self, table: exp.Table, file: Path, columns: Columns) -> None:
         with self._connected() as client, file.open("rb") as content:

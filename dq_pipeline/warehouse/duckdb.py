@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import duckdb
 from filelock import FileLock, Timeout
@@ -17,6 +17,7 @@ from dq_pipeline.warehouse.base import (
     BATCH_ROWS,
     Row,
     StoredColumn,
+    TableStatistics,
     Warehouse,
     WarehouseError,
     WarehouseSettings,
@@ -70,6 +71,7 @@ class DuckDB(Warehouse):
         "dq_is_title": f"NOT REGEXP_MATCHES($a, '{NOT_TITLE_CASE}')",
         "dq_quantile": "QUANTILE_CONT($a, $b)",
         "dq_approx_quantile": "APPROX_QUANTILE($a, $b)",
+        "dq_float_identity": "CAST($a AS TEXT)",
         "dq_other_text": "CAST($a AS TEXT)",
     }
 
@@ -124,6 +126,26 @@ class DuckDB(Warehouse):
         described = self.rows(exp.Describe(this=table.copy()))
         return [StoredColumn(name, _column_type(stored), stored) for name, stored, *_ in described]
 
+    def statistics(self, table: exp.Table) -> TableStatistics:
+        """The size is in whole blocks, which small tables may share. There is no write time."""
+        block_size = sql(
+            """SELECT d.block_size FROM PRAGMA_DATABASE_SIZE() AS d
+            JOIN DUCKDB_TABLES() AS t ON t.database_name = d.database_name
+            WHERE LOWER(t.schema_name) = LOWER($schema) AND LOWER(t.table_name) = LOWER($name)
+              AND LOWER(t.database_name) = LOWER(COALESCE($catalog, CURRENT_DATABASE()))""",
+            schema=table.db,
+            name=table.name,
+            catalog=table.catalog or None,
+        )
+        blocks = sql(
+            """SELECT GREATEST(COUNT(DISTINCT NULLIF(id, -1)), SIGN(COUNT(*))) FROM (
+              SELECT UNNEST(LIST_APPEND(additional_block_ids, block_id)) AS id
+              FROM PRAGMA_STORAGE_INFO($table)) AS t""",
+            table=self.render(table),
+        )
+        found = self.rows(block_size)
+        return TableStatistics(found[0][0] * self.value(blocks) if found else None)
+
     def load_parquet(self, table: exp.Table, file: Path, columns: Columns) -> None:
         self.insert(
             table, list(columns), sql("SELECT * FROM READ_PARQUET($f)", f=literal(str(file)))
@@ -152,11 +174,14 @@ class DuckDB(Warehouse):
             from dagster_duckdb import DuckDBResource
 
             self._connections.enter_context(self._turn("file"))
-            resource = DuckDBResource(
-                database=str(self._settings.path),
-                connection_config={"autoinstall_known_extensions": False},
+            path = str(self._settings.path)
+            config: dict[str, Any] = {"autoinstall_known_extensions": False}
+            # The resource would retry for 103 seconds on a file that another program holds.
+            self._open = self._connections.enter_context(
+                DuckDBResource(database=path, connection_config=config).get_connection()
+                if self.queues
+                else duckdb.connect(path, config=config)
             )
-            self._open = self._connections.enter_context(resource.get_connection())
             self._open.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             self._open.execute("SET memory_limit = ?", [self._settings.memory_limit])
         return self._open
@@ -174,8 +199,10 @@ class DuckDB(Warehouse):
         lock = FileLock(folder / f"{name}.lock", thread_local=False)
         try:
             try:
-                lock.acquire(timeout=2)
+                lock.acquire(timeout=2 if self.queues else 0)
             except Timeout:
+                if not self.queues:
+                    raise
                 print(f"Waiting for {path}, held by {_read(holder)}.", file=sys.stderr)
                 lock.acquire(timeout=self._settings.wait.total_seconds())
         except Timeout:

@@ -17,6 +17,8 @@ LEASE_SECONDS = 120.0
 """A run that is killed frees its pipeline after this long."""
 _POLL_SECONDS = 3.0
 
+LEASES = "dq_lease"
+
 
 class Lease:
     """Times come from the warehouse's clock, so the machines' own need not agree."""
@@ -24,7 +26,7 @@ class Lease:
     def __init__(self, warehouse: Warehouse, schema: str) -> None:
         self._warehouse = warehouse
         self._schema = schema
-        self._table = table(schema, "dq_lease")
+        self._table = table(schema, LEASES)
         self._me = f"run {warehouse.tags.get('run', '')} ({uuid4().hex[:8]})"
         self._turn = threading.Lock()
 
@@ -55,7 +57,7 @@ class Lease:
 
     def _acquire(self, deadline: float) -> None:
         warehouse = self._warehouse
-        if "dq_lease" not in map(str.lower, warehouse.tables(self._table.args["db"])):
+        if LEASES not in map(str.lower, warehouse.tables(self._table.args["db"])):
             warehouse.create_schema(self._schema)
             free = {"holder": cast(None, "text"), "renewed": cast(0, "integer")}
             row = select(free, sql("SELECT 1 AS one"))

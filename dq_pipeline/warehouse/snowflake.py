@@ -18,6 +18,7 @@ from dq_pipeline.warehouse.base import (
     BATCH_ROWS,
     Row,
     StoredColumn,
+    TableStatistics,
     WarehouseError,
     WarehouseSettings,
     WarehouseUnavailable,
@@ -84,6 +85,7 @@ class Snowflake(CloudWarehouse):
         "dq_local_time": "CONVERT_TIMEZONE($b, 'UTC', TRY_CAST($a AS TIMESTAMPNTZ))",
         "dq_decimal_text": r"REGEXP_REPLACE(CAST($a AS VARCHAR), '([.][0-9]*[1-9])0+$|[.]0+$', '\\1')",  # noqa: E501
         "dq_timestamp_text": "REPLACE(TO_CHAR($a, 'YYYY-MM-DD HH24:MI:SS.FF6'), '.000000', '')",
+        "dq_float_identity": "CAST(HASH($a) AS VARCHAR)",  # Its text may leave out digits.
         "dq_other_text": "TO_VARCHAR($a)",
         "dq_is_nan": "$a = CAST('NaN' AS DOUBLE)",
         "dq_above_or_nan": "$a > $b",
@@ -146,14 +148,31 @@ class Snowflake(CloudWarehouse):
         return None
 
     def tables(self, schema: exp.Identifier, catalog: exp.Identifier | None = None) -> list[str]:
-        views = exp.Table(this=identifier("tables"), db=identifier("information_schema"))
-        views.set("catalog", catalog.copy() if catalog else identifier(self._settings.database))
         listing = sql(
             "SELECT table_name FROM $views WHERE table_schema = $schema ORDER BY 1",
-            views=views,
-            schema=schema.name if schema.meta.get("exact") else self.stored_name(schema.name),
+            views=self._tables_view(catalog),
+            schema=self._spelling(schema),
         )
         return [name for (name,) in self.rows(listing)]
+
+    def statistics(self, table: exp.Table) -> TableStatistics:
+        # https://docs.snowflake.com/en/sql-reference/info-schema/tables
+        listing = sql(
+            """SELECT bytes, last_altered, row_count FROM $views
+            WHERE table_schema = $schema AND table_name = $name AND bytes IS NOT NULL""",
+            views=self._tables_view(table.args.get("catalog")),
+            schema=self._spelling(table.args["db"]),
+            name=self._spelling(table.this),
+        )
+        return TableStatistics(*next(iter(self.rows(listing)), ()))
+
+    def _tables_view(self, catalog: exp.Identifier | None) -> exp.Table:
+        database = catalog.copy() if catalog else identifier(self._settings.database)
+        schema = identifier("information_schema")
+        return exp.Table(this=identifier("tables"), db=schema, catalog=database)
+
+    def _spelling(self, name: exp.Identifier) -> str:
+        return name.name if name.meta.get("exact") else self.stored_name(name.name)
 
     def columns(self, table: exp.Table) -> list[StoredColumn]:
         described = [
@@ -185,6 +204,9 @@ class Snowflake(CloudWarehouse):
             f"INSERT OVERWRITE INTO {self.render(target)} ({listed}) "
             f"SELECT {listed} FROM {self.render(aside)}"
         )
+
+    def create_view(self, view: exp.Table, query: Sql) -> None:
+        self.execute(f"CREATE OR REPLACE VIEW {self.render(view)} COPY GRANTS AS {self.render(query)}")
 
     def add_stored_columns(self, table: exp.Table, columns: Sequence[StoredColumn]) -> None:
         for name, _, stored in columns:

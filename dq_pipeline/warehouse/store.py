@@ -13,6 +13,7 @@ from sqlglot import exp
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.warehouse.base import Row, Warehouse
+from dq_pipeline.warehouse.lease import LEASES
 from dq_pipeline.warehouse.spool import Spool, spool
 from dq_pipeline.warehouse.sql import (
     Columns,
@@ -98,10 +99,12 @@ class Store:
     def relation(self, name: str, columns: Columns) -> Relation:
         return Relation(name, self.table(name), columns)
 
-    def read_table(self, written: str) -> Relation:
+    def find_table(self, written: str) -> exp.Table:
         """A table that a pipeline file names."""
-        place = self.neighbours.get(written.lower(), written)
-        return self.warehouse.relation(self.warehouse.find_table(place, self.schema))
+        return self.warehouse.find_table(self.neighbours.get(written.lower(), written), self.schema)
+
+    def read_table(self, written: str) -> Relation:
+        return self.warehouse.relation(self.find_table(written))
 
     def sql_for_people(self, query: Sql) -> str:
         """A table that is being built aside is shown under the name that it will have."""
@@ -256,6 +259,23 @@ class Store:
                 f"{owner}` to go on with it, or give '{self.pipeline}' its own `schema`."
             )
         return state
+
+
+def tables_of_dq(
+    warehouse: Warehouse,
+    schema: exp.Identifier,
+    catalog: exp.Identifier | None,
+    present: Sequence[str],
+) -> set[str]:
+    """In lower case, the tables that any pipeline of any project has made in a schema."""
+    own = {_STATE.name, LEASES}
+    if _STATE.name in map(str.lower, present):
+        claims = sql(
+            "SELECT content FROM $state WHERE name = 'tables' ORDER BY revision DESC LIMIT 1",
+            state=exp.Table(this=identifier(_STATE.name), db=schema, catalog=catalog),
+        )
+        own.update(name for (listed,) in warehouse.rows(claims) for name in json.loads(listed))
+    return own
 
 
 def _aside(name: str) -> str:

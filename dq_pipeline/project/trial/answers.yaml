@@ -9,3 +9,32 @@ id_unique: 1
 ship_colour_accepted_values: 2
 ship_colour_not_null: 1
 row_count: 4
+id_distinct_count: 3
+id_references: 1  # The rows are on lines 2 to 5.
+amount_range: 2
+amount_non_negative: 1
+amount_non_zero: 1
+amount_no_outliers: 1  # The quartiles are -1 and 3.75, so the fences are -5.75 and 8.5.
+amount_min: -4
+amount_max: 10.5
+amount_sum: 8
+amount_avg: 2
+amount_median: 0.75
+amount_stddev: 6.123724  # The root of 112.5 / 3.
+amount_quantile: 3.75
+seen_not_future: 1
+seen_freshness: 3600
+note_not_blank: 1
+note_pattern: 3
+note_length: 2
+note_valid_json: 2
+note_numeric: 3
+note_trimmed: 2
+note_consistent_case: 2
+note_min_length: 2
+note_avg_length: 8.666667  # (18 + 2 + 6) / 3
+note_max_length: 18
+holds: 2
+sql: 2
+schema_changes: 0
+table_size: any  # Each engine counts bytes in its own way.

@@ -1,0 +1,34 @@
+"""The sensor behind `schedule: on_change`."""
+
+import dagster as dg
+
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.project import Project
+from dq_pipeline.project.watch import source_version
+
+
+def on_change_sensor(project: Project, pipeline: Pipeline, job: str) -> dg.SensorDefinition:
+    local = pipeline.source.files or project.target.warehouse.type == "duckdb"
+
+    @dg.sensor(
+        name=f"{pipeline.name}_on_change",
+        job_name=job,
+        description=f"Runs {pipeline.name} once each time its source changes.",
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        minimum_interval_seconds=30 if local else 300,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        try:
+            version = source_version(project, pipeline)
+        except DqError as error:
+            return dg.SkipReason(str(error))
+        count, _, seen = (context.cursor or "").partition(":")
+        if version == seen:
+            return dg.SkipReason("The source has not changed.")
+        # With the count, a return to earlier content has a run key of its own.
+        change = f"{int(count) + 1 if count.isdecimal() else 1}:{version}"
+        context.update_cursor(change)
+        return dg.RunRequest(run_key=change)
+
+    return sensor
