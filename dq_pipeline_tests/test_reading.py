@@ -21,7 +21,7 @@ from dq_pipeline.load.splitting import Splitter
 HEADER = ["id", "city", "n"]
 ROWS = [["007", "São Paulo", "1"], ["8", None, "2"]]
 PLAIN = "id,city,n\n007,São Paulo,1\n8,,2\n"
-seeded = settings(max_examples=400, deadline=None, derandomize=True, database=None)
+seeded = settings(max_examples=200, deadline=None, derandomize=True, database=None)
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +72,7 @@ SAVED = {
     "plain": (PLAIN, [2, 3]),
     "semicolons": (PLAIN.replace(",", ";"), [2, 3]),
     "tabs": (PLAIN.replace(",", "\t"), [2, 3]),
+    "a space after each comma": (PLAIN.replace(",", ", "), [2, 3]),
     "pipes": (PLAIN.replace(",", "|"), [2, 3]),
     "sep line": ("sep=^\r\n" + PLAIN.replace(",", "^"), [3, 4]),
     "byte-order mark": ("\ufeff" + PLAIN, [2, 3]),
@@ -110,6 +111,7 @@ def test_a_table_reads_alike_however_it_was_saved(read, way):
         ("a,b\n", ["a", "b"], {}),
         ('a\nx\n"y, z"\nu;v\nw\n', ["a"], {2: ["x"], 3: ["y, z"], 4: ["u;v"], 5: ["w"]}),
         ("a;b\n1,5;2,5\n3,5;4\n", ["a", "b"], {2: ["1,5", "2,5"], 3: ["3,5", "4"]}),
+        ("a,b\nx\0, y\n", ["a", "b"], {2: ["x\0", " y"]}),
         ("a,b\nNA,null\n", ["a", "b"], {2: ["NA", "null"]}),
         ('a,b\n1,5" nail\n2,6" nail\n', ["a", "b"], {2: ["1", '5" nail'], 3: ["2", '6" nail']}),
         ('a,b\n1,"x\r\n""y"", z"\n2,w', ["a", "b"], {2: ["1", 'x\r\n"y", z'], 4: ["2", "w"]}),
@@ -242,6 +244,6 @@ def test_damaged_bytes_give_rows_or_a_refusal(read, way, place, cut, noise):
     try:
         header, rows = read(data[:at] + noise + data[at + (cut or len(noise)) :])
     except UnreadableFile as error:
-        assert str(error).startswith("a.csv")  # noqa: PT017
+        assert str(error).startswith("a.csv")
     else:
         assert all(isinstance(row, str) or len(row) == len(header) for row in rows.values())

@@ -16,6 +16,7 @@ from dq_pipeline.load.sheet import (
     chunks_of,
     gathered,
     is_blank,
+    read_ahead,
     whole_rows,
 )
 from dq_pipeline.load.splitting import Splitter
@@ -63,7 +64,7 @@ class _Cursor:
 def read_delimited(blocks: Iterator[str], name: str, options: ReadOptions, tabs: bool) -> Sheet:
     """`tabs` says that the file's name promises them."""
     cursor = _Cursor(blocks)
-    if "\0" in cursor.block()[:100]:
+    if (first := LINE.match(cursor.block())) and "\0" in first[1]:
         raise not_text(f"{name}:1", options.encoding)
     declared = _SEP_LINE.match(cursor.block())
     cursor.skip_to(options.header_line or (2 if declared else 1))
@@ -85,8 +86,9 @@ def read_delimited(blocks: Iterator[str], name: str, options: ReadOptions, tabs:
             "Remove it, or set `multiline: true` if it is meant."
         )
     cursor.advance(end, count_lines(text[:end]))
-    body = _Body(cursor, Splitter(delimiter, options, header.row_width), header, written)
-    return Sheet(header.names, gathered(body.chunks()))
+    spaced = 0 < written.count(f"{delimiter} ") == written.rstrip(delimiter).count(delimiter)
+    body = _Body(cursor, Splitter(delimiter, options, header.row_width, spaced), header, written)
+    return Sheet(header.names, read_ahead(gathered(body.chunks())))
 
 
 def _delimiter(samples: dict[str, list[Record]], name: str, tabs: bool) -> str:

@@ -105,4 +105,5 @@ def _filled(row: Record) -> int:
 
 
 def _extent(row: Record) -> int:
-    return max((at for at, cell in enumerate(row.cells, 1) if not is_blank([cell])), default=0)
+    places = range(len(row.cells), 0, -1)
+    return next((at for at in places if (row.cells[at - 1] or "").strip(" \t")), 0)

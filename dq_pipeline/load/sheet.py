@@ -1,6 +1,7 @@
 """A file's rows as text, whatever its format."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -81,6 +82,15 @@ def gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
             waiting, size = [], 0
     if waiting:
         yield _joined(waiting)
+
+
+def read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The next chunk is parsed while the caller stores this one."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while chunk := coming.result():
+            coming = reader.submit(next, chunks, None)
+            yield chunk
 
 
 def _joined(chunks: list[Chunk]) -> Chunk:

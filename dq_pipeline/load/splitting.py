@@ -18,8 +18,11 @@ _EMPTY_LINES = re.compile(r"[\r\n]*+")
 
 
 class Splitter:
-    def __init__(self, delimiter: str, options: ReadOptions, width: int | None = None) -> None:
-        """`width` is the number of cells in a row, once that is known."""
+    def __init__(
+        self, delimiter: str, options: ReadOptions, width: int | None = None, spaced: bool = False
+    ) -> None:
+        """`width` is a row's cells, once known. If `spaced`, a space belongs to each delimiter."""
+        self._padding = " " if spaced else ""
         self._delimiter, self._options, self._width = delimiter, options, width
         mark = rf"\x{ord(delimiter):02x}"
         inside = r'(?:[^"]++|"")*+'
@@ -45,6 +48,7 @@ class Splitter:
             cells: list[str] | None = None
             if not self._options.quotes or '"' not in found[1]:
                 cells = found[1].split(self._delimiter)
+                cells = [cell.removeprefix(self._padding) for cell in cells]
             elif line not in strays and (whole := self._record.match(text, at, at + MAX_LINE + 2)):
                 cells = self._cells(whole[1])
                 if whole.end() == found.end() or not self._swallows_rows(whole[0], len(cells)):
@@ -63,7 +67,7 @@ class Splitter:
         """The block's cells, if each of its lines is one well-formed row of the usual width."""
         assert self._width
         data = block.encode()
-        if block.startswith("\ufeff") or not self._is_plain(data):
+        if self._padding or block.startswith("\ufeff") or not self._is_plain(data):
             return None
         names = [str(at) for at in range(self._width)]
         with suppress(pa.ArrowInvalid):
@@ -91,7 +95,9 @@ class Splitter:
 
     def _cells(self, record: str) -> list[str]:
         found = self._cell.findall(record + self._delimiter)
-        return [bare or quoted.replace('""', '"') for quoted, bare in found]
+        return [
+            bare.removeprefix(self._padding) or quoted.replace('""', '"') for quoted, bare in found
+        ]
 
     def _swallows_rows(self, record: str, cell_count: int) -> bool:
         """Whether a cell that spans lines looks like rows between two stray quotes."""
