@@ -16,10 +16,11 @@ from pydantic import (
     model_validator,
 )
 
-from dq_pipeline.checks.limits import Allowance, Bounds, Tolerance, figure
+from dq_pipeline.checks.limits import Allowance, Anomaly, Limit, Tolerance, figure
 from dq_pipeline.checks.plan import aggregate, count_by_value, count_where, worth_counting_by_value
 from dq_pipeline.checks.result import Finding, Stage, Status
 from dq_pipeline.checks.scope import Context, Scope
+from dq_pipeline.checks.series import Series, recorded_runs
 from dq_pipeline.config.errors import nearest
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import slug
@@ -246,10 +247,24 @@ class RowRule(Check):
 
 
 class Measure(Check):
-    warn: Bounds | None = None
-    fail: Bounds | None = None
+    warn: Limit | None = None
+    """`{above: x, below: y}`, `anomaly`, or `{anomaly: low}`, `medium` or `high`."""
+    fail: Limit | None = None
+    """As `warn`."""
 
     judges_no_rows: ClassVar[bool] = False
+    is_count: ClassVar[bool] = False
+    is_age: ClassVar[bool] = False
+
+    @property
+    def learns(self) -> bool:
+        """Whether a limit comes from history."""
+        return isinstance(self.warn, Anomaly) or isinstance(self.fail, Anomaly)
+
+    def scope(self, context: Context, relation: Relation) -> Scope:
+        if self.learns:
+            recorded_runs(context).wanted.add(self.name)
+        return super().scope(context, relation)
 
     @model_validator(mode="after")
     def _can_block(self) -> Self:
@@ -273,10 +288,30 @@ class Measure(Check):
         return self.judged(scope, float(figures["value"]), rows)
 
     def judged(self, scope: Scope, value: float, rows: int | None) -> Finding:
+        series = None
+        if self.learns:
+            runs = recorded_runs(scope.context)
+            series = runs.series(scope, value, rows, counts=self.is_count, age=self.is_age)
         message = f"{self._listed_as or self.kind} is {figure(value)}"
+        return self.against_limits(message, value, rows, series)
+
+    def against_limits(
+        self, message: str, value: float, rows: int | None, series: Series | None
+    ) -> Finding:
         shown = int(value) if value.is_integer() else value
-        limits: dict[Status, Bounds | None] = {"fail": self.fail, "warn": self.warn}
-        for status, bounds in limits.items():
-            if bounds and (excess := bounds.excess(value)):
-                return Finding(status, f"{message}; limit: {bounds}", shown, rows, badness=excess)
-        return Finding("pass" if self.warn or self.fail else "measured", message, shown, rows)
+        status: Status = "pass" if self.warn or self.fail else "measured"
+        note, details = "", {}
+        limits: dict[Status, Limit | None] = {"fail": self.fail, "warn": self.warn}
+        for broken, limit in limits.items():
+            if isinstance(limit, Anomaly):
+                assert series is not None
+                excess, note = series.judge(limit)
+                details = {"series": series, "anomaly": limit}
+                status = "skipped" if series.is_short else status
+            elif limit and (excess := limit.excess(value)):
+                note = f"; limit: {limit}"
+            if limit and excess:
+                if series and not details:
+                    details = {"series": series, "anomaly": self.warn}
+                return Finding(broken, message + note, shown, rows, badness=excess, details=details)
+        return Finding(status, message + note, shown, rows, details=details)

@@ -1,11 +1,11 @@
 """`quality_results`: every evaluation of every check."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from dq_pipeline.checks.result import Result
-from dq_pipeline.warehouse.sql import sql
+from dq_pipeline.warehouse.sql import column, is_in, select, sql
 from dq_pipeline.warehouse.store import Ledger, Store
 
 
@@ -25,6 +25,8 @@ class Evaluation(NamedTuple):
 
 
 HISTORY = Ledger("quality_results", Evaluation)
+_LOOK_BACK = timedelta(days=400)
+_MOST_READ = 200_000
 
 
 def record(
@@ -54,3 +56,32 @@ def latest(store: Store) -> list[Evaluation]:
     newest = sql("evaluated_at = MAX(evaluated_at) OVER (PARTITION BY check_name)")
     found = store.read(HISTORY, store.query(HISTORY).qualify(newest))
     return sorted(found, key=lambda one: (one.check_name, one.group_value or ""))
+
+
+class Reading(NamedTuple):
+    evaluated_at: datetime
+    check_name: str
+    group_value: str | None
+    value: float
+    row_count: int | None
+
+
+def readings(store: Store, checks: Collection[str], before: datetime) -> list[Reading]:
+    """Oldest first: each group's last 200 values, and one an hour of those before them."""
+    if not store.has(HISTORY.name):
+        return []
+    chosen = sql(
+        "$named AND $value IS NOT NULL AND evaluated_at < $before AND evaluated_at >= $since",
+        named=is_in(column("check_name"), sorted(checks)),
+        value=column("value"),
+        before=before,
+        since=before - _LOOK_BACK,
+    )
+    thinned = sql(
+        "ROW_NUMBER() OVER (PARTITION BY check_name, group_value ORDER BY evaluated_at DESC) <= 200"
+        " OR ROW_NUMBER() OVER (PARTITION BY check_name, group_value,"
+        " DATE_TRUNC('HOUR', evaluated_at) ORDER BY evaluated_at) = 1"
+    )
+    query = select({name: column(name) for name in Reading._fields}, store.table(HISTORY.name))
+    query = query.where(chosen).qualify(thinned).order_by(column("evaluated_at").desc())
+    return [Reading(*row) for row in reversed(store.warehouse.rows(query.limit(_MOST_READ)))]

@@ -2,9 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PlainValidator, WithJsonSchema, model_validator
+from pydantic import (
+    BeforeValidator,
+    PlainValidator,
+    SerializeAsAny,
+    WithJsonSchema,
+    model_validator,
+)
 
 from dq_pipeline.config.settings import Settings, mistake, seconds_in
 
@@ -75,3 +81,28 @@ class Bounds(Settings):
     def __str__(self) -> str:
         sides = {"above": self.above, "below": self.below}
         return " or ".join(f"{side} {figure(at)}" for side, at in sides.items() if at is not None)
+
+
+class Anomaly(Settings):
+    anomaly: Literal["low", "medium", "high"] = "medium"
+    """The sensitivity: `high` flags the most."""
+
+    @property
+    def deviations(self) -> float:
+        return {"low": 6.0, "medium": 4.0, "high": 3.0}[self.anomaly]
+
+
+def _limit(given: Any) -> Bounds | Anomaly:
+    if isinstance(given, Bounds | Anomaly):
+        return given
+    if given == "anomaly":
+        return Anomaly()
+    if not isinstance(given, dict):
+        raise mistake("expected `{above: x, below: y}`, `anomaly` or `{anomaly: high}`")
+    return (Anomaly if "anomaly" in given else Bounds).model_validate(given)
+
+
+Limit = Annotated[
+    SerializeAsAny[Bounds | Anomaly],
+    PlainValidator(_limit, json_schema_input_type=Bounds | Anomaly | Literal["anomaly"]),
+]

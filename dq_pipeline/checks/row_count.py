@@ -1,19 +1,114 @@
 """The measure of volume."""
 
-from dq_pipeline.checks.base import Figures, Measure
+from bisect import bisect_left
+from dataclasses import replace
+from datetime import datetime
+from typing import Self
+
+from pydantic import model_validator
+
+from dq_pipeline.checks.anomaly import SHORTEST_HISTORY, Point
+from dq_pipeline.checks.base import Check, Figures, Measure
+from dq_pipeline.checks.limits import figure
+from dq_pipeline.checks.periods import Period, edges, period_number
+from dq_pipeline.checks.plan import aggregate, lifted
 from dq_pipeline.checks.result import Finding
-from dq_pipeline.checks.scope import Scope
-from dq_pipeline.warehouse.sql import Sql
+from dq_pipeline.checks.scope import Context, Scope
+from dq_pipeline.checks.series import Series, on_clock
+from dq_pipeline.config.settings import Text, mistake
+from dq_pipeline.warehouse.sql import Relation, Sql, column, select, sql
+
+_HOURS_NEEDED = 48
 
 
 class RowCount(Measure, name="row_count"):
     """The number of rows."""
 
+    per: Period | None = None
+    """Count the last complete hour, day or week. Earlier ones are the history for `anomaly`."""
+    time: Text | None = None
+    """With `per`: the column that holds each row's time."""
+
     applies_to = "table"
     judges_no_rows = True
+    is_count = True
+
+    @model_validator(mode="after")
+    def _period_has_time(self) -> Self:
+        if (self.per is None) != (self.time is None):
+            raise mistake("`per` and `time` go together", "per" if self.per else "time")
+        return self
+
+    def scope(self, context: Context, relation: Relation) -> Scope:
+        if self.per:
+            return replace(Check.scope(self, context, relation), windowed=False)
+        return super().scope(context, relation)
 
     def measure(self, scope: Scope) -> Sql:
-        return scope.count()
+        return scope.count(self._in_period(scope, -2) if self.per else None)
+
+    def figures(self, scope: Scope) -> dict[str, Sql]:
+        if not self.per:
+            return super().figures(scope)
+        # Any row in the periods looked at keeps its group in sight, so one that stops is judged.
+        return {
+            "rows": scope.count(self._in_period(scope, 0)),
+            "value": self.measure(scope),
+            "first": sql("MIN($time)", time=scope.checked(scope.time(self.time))),
+        }
 
     def conclude(self, scope: Scope, figures: Figures) -> Finding:
-        return super().conclude(scope, {**figures, "value": figures["value"] or 0})
+        count = int(figures["value"] or 0)
+        if not self.per:
+            return super().conclude(scope, {**figures, "value": count})
+        start = on_clock(self._edges(scope)[-2], scope.context.timezone)
+        when = f"{start:%Y-%m-%d %H:%M}" if self.per == "hour" else f"{start:%Y-%m-%d}"
+        message = f"row_count is {figure(count)} in the {self.per} of {when}"
+        tested = Point(start, float(count))
+        series = self._series(scope, figures["first"], tested) if self.learns else None
+        return self.against_limits(message, float(count), count, series)
+
+    def _edges(self, scope: Scope) -> list[datetime]:
+        assert self.per
+        return edges(self.per, scope.context.now, scope.context.timezone)
+
+    def _in_period(self, scope: Scope, first: int) -> Sql:
+        """From the start of period `first` to the end of the last complete one."""
+        times, time = self._edges(scope), scope.time(self.time)
+        return sql("$t >= $start AND $t < $end", t=time, start=times[first], end=times[-1])
+
+    def _series(self, scope: Scope, first: datetime | None, tested: Point) -> Series:
+        starts, history = self._edges(scope)[:-2], []
+        # Periods before the first row were not empty, and the one it fell into may be partial.
+        if first is not None and (since := bisect_left(starts, first)) < len(starts):
+            counts, zone = self._counts(scope), scope.context.timezone
+            history = [
+                Point(on_clock(starts[at], zone), float(counts.get((scope.group, at), 0)))
+                for at in range(since, len(starts))
+            ]
+        needed = _HOURS_NEEDED if self.per == "hour" else SHORTEST_HISTORY
+        return Series([*history, tested], counts=True, needed=needed)
+
+    def _counts(self, scope: Scope) -> dict[tuple[str | None, int], int]:
+        """Rows by group and period, from one query for all groups."""
+        memo, key = scope.context.memo, (self.name, scope.relation.source)
+        if key not in memo:
+            keys = {f"_group_{at}": group for at, group in enumerate(scope.groups)}
+            chosen = scope.within(self._in_period(scope, 0))
+            outputs = keys | {"_time": scope.time(self.time), "_chosen": chosen}
+            rows = select(
+                {name: column(name) for name in (*keys, "_time")}, lifted(scope.relation, outputs)
+            ).where(column("_chosen"))
+            period = period_number(column("_time"), self._edges(scope)[:-1])
+            groups = [*map(column, keys), period]
+            query = aggregate(Relation("", rows, {}), groups, [sql("COUNT(*)")])
+            memo[key] = {
+                (_label(group), int(at)): int(count)
+                for *group, at, count in scope.context.store.warehouse.rows(query)
+            }
+        counts: dict[tuple[str | None, int], int] = memo[key]
+        return counts
+
+
+def _label(group: list[str | None]) -> str | None:
+    return ", ".join("NULL" if part is None else part for part in group) if group else None

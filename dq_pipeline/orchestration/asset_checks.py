@@ -9,14 +9,18 @@ import dagster as dg
 
 from dq_pipeline.checks.base import Check, RowRule
 from dq_pipeline.checks.evaluate import failing_rows
+from dq_pipeline.checks.limits import Anomaly
 from dq_pipeline.checks.result import Result, worst_of_each
 from dq_pipeline.checks.scope import Scope
+from dq_pipeline.checks.series import Series
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.orchestration.charts import line_chart
 from dq_pipeline.orchestration.metadata import code_block, preview, table_of
 from dq_pipeline.project.steps import Scopes, Steps
 
 _SQL_LENGTH = 20_000
 _GROUPS_SHOWN = 50
+_POINTS_SHOWN = 120
 
 
 def check_specs(asset: dg.AssetKey, checks: Sequence[Check]) -> list[dg.AssetCheckSpec]:
@@ -67,11 +71,21 @@ def _figures(worst: Result, groups: Sequence[Result]) -> dict[str, Any]:
     if found.rows and found.failing_rows is not None:
         figures["failing_rows"] = found.failing_rows
         figures["passing_percent"] = 100 * (found.rows - found.failing_rows) / found.rows
+    if "series" in found.details:
+        figures |= _expected(found.details["series"], found.details["anomaly"])
     if worst.group is not None:
         ranked = sorted(groups, key=lambda result: result.rank)[:_GROUPS_SHOWN]
         rows = ((one.group, one.finding.status, one.finding.message) for one in ranked)
         figures["groups"] = table_of(("group", "status", "finding"), rows)
     return {name: value for name, value in figures.items() if value is not None}
+
+
+def _expected(series: Series, limit: Anomaly) -> dict[str, Any]:
+    points, bands = series.points[-_POINTS_SHOWN:], series.bands(limit)[-_POINTS_SHOWN:]
+    labels = [f"{point.at:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for point in points]
+    chart = line_chart("History and expected band", labels, [one.value for one in points], bands)
+    ends = zip(("expected_from", "expected_to"), bands[-1] or (), strict=False)
+    return {"history": dg.MetadataValue.md(chart), **{name: float(end) for name, end in ends}}
 
 
 def _add_evidence(

@@ -1,0 +1,146 @@
+"""The band in which a series' next value is expected."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise
+from math import sqrt
+from statistics import fmean, median
+from typing import NamedTuple
+
+from dq_pipeline.checks.forecast import Method, best_method
+
+SHORTEST_HISTORY = 7
+LONGEST_HISTORY = 1_000
+_INCIDENT = 4.0
+"""Deviations past which an earlier point is kept out of the baseline."""
+_WEEK = timedelta(weeks=1)
+
+
+class Point(NamedTuple):
+    at: datetime
+    """On the pipeline's clock."""
+    value: float
+
+
+class Expectation(NamedTuple):
+    centre: float
+    deviation: float
+    lowest: float = float("-inf")
+    """Below this a value is unusual, however wide the band."""
+
+    def band(self, deviations: float) -> tuple[float, float]:
+        reach = deviations * self.deviation
+        return max(self.centre - reach, self.lowest), self.centre + reach
+
+
+def expectations(history: Sequence[Point], at: datetime, counts: bool) -> list[Expectation | None]:
+    """One for each point of a history that is long enough, and last the one for `at`."""
+    times = [*(point.at for point in history), at]
+    baseline = _Baseline(times, [point.value for point in history], counts)
+    found = baseline.replay()
+    last = found[-1]
+    # Until a weekly rhythm can be learnt, what happened a week ago is not a surprise.
+    if last and at - times[0] < 3 * _WEEK:
+        for point in history:
+            if abs(at - _WEEK - point.at) < baseline.gap / 2:
+                needed = abs(point.value - last.centre) / 2
+                lowest = min(last.lowest, point.value)
+                found[-1] = Expectation(last.centre, max(last.deviation, needed), lowest)
+    return found
+
+
+class _Baseline:
+    def __init__(self, times: list[datetime], values: list[float], counts: bool) -> None:
+        self.values, self.counts = values, counts
+        self.gap = timedelta(seconds=median((b - a).total_seconds() for a, b in pairwise(times)))
+        hourly = timedelta(minutes=30) <= self.gap < timedelta(hours=12)
+        self.recent = range(max(len(values) - (336 if hourly else 56), 2), len(values))
+        self.method: Method = best_method(times, values, self.recent)
+        self.steps = self.method.shape == "step"
+        self.lasting = 3 if self.steps else timedelta(days=3) // self.gap + 1 if hourly else 7
+        self.whole = all(float(value).is_integer() for value in values)
+        self.positive = min(values) >= 0
+        self.typical = fmean(sorted(abs(values[at]) for at in self.recent)[:-1])
+        self.normal = list(values)
+        """The values, with each incident replaced by what was expected."""
+
+    def replay(self) -> list[Expectation | None]:
+        first = {at: self.method.forecast(self.values, at) for at in self.recent}
+        spread = self._spread(first)
+        centres: dict[int, float] = {}
+        waits: dict[int, int] = {}
+        run: list[int] = []
+        for at in range(2, len(self.values) + 1):
+            centres[at], waits[at] = self.method.forecast(self.normal, at), len(run)
+            if at == len(self.values):
+                break
+            expected, value = self._expect(at, centres[at], spread, len(run)), self.values[at]
+            low, high = expected.band(_INCIDENT)
+            if len(self.method.peers[at]) >= 3 and not low <= value <= high:
+                self.normal[at] = centres[at]
+                same_side = run and (self.values[run[-1]] > centres[run[-1]]) == (value > high)
+                run = [*run, at] if same_side or self.steps else [at]
+                if self._adopt(run, centres):
+                    run = []
+            elif value or abs(centres[at]) > 0.5:  # A quiet weekend does not end a shift.
+                run = []
+        spread = self._spread({at: centres[at] for at in self.recent})
+        return [None, None, *(self._expect(at, centres[at], spread, waits[at]) for at in centres)]
+
+    def _adopt(self, run: list[int], centres: dict[int, float]) -> bool:
+        """Take what has lasted as normal: a new level, or a new habit of one weekday or hour."""
+        values, normal = self.values, self.normal
+        habit = [*self.method.peers[run[-1]][-2:], run[-1]]
+        if self.method.seasonal and all(normal[at] != values[at] for at in habit):
+            for at in self.method.peers[run[-1]]:
+                normal[at] = normal[at] if self.steps else median(values[one] for one in habit)
+            normal[run[-1]] = values[run[-1]]
+        outage = self.counts and not any(values[at] for at in run)
+        if len(run) < self.lasting * (3 if outage else 1):
+            return False
+        if not self.steps:
+            scales = self.positive and all(centres[at] > 0 for at in run)
+            ratio = median(values[at] / centres[at] for at in run) if scales else 1
+            shift = 0 if scales else median(values[at] - centres[at] for at in run)
+            normal[: run[0]] = [value * ratio + shift for value in normal[: run[0]]]
+        normal[run[0] : run[-1] + 1] = values[run[0] : run[-1] + 1]
+        return True
+
+    def _unit(self, centre: float) -> float:
+        """Busy periods vary more than quiet ones."""
+        if self.steps or not (self.positive and self.typical):
+            return 1.0
+        return float(max(centre / self.typical, 0.01) ** 0.75)
+
+    def _spread(self, centres: dict[int, float]) -> float | None:
+        """The deviation of forecast errors, incidents aside. None if the series stands still."""
+        # An unchanged value says nothing about the size of a change.
+        values = self.values
+        moved = [
+            at for at in centres if values[at] != values[at - 1] and (values[at] or centres[at])
+        ]
+        with_peers = [at for at in moved if self.method.peers[at]]
+        errors = sorted(
+            abs(values[at] - centres[at]) / self._unit(centres[at])
+            for at in (with_peers if len(with_peers) >= 5 else moved)
+        )
+        if len(errors) < 5:
+            return None
+        rough = errors[len(errors) * 2 // 3]  # About one deviation, for normal errors.
+        usual = [error for error in errors if error <= _INCIDENT * rough]
+        return sqrt(fmean(error * error for error in usual)) * (1 + 4 / len(usual))
+
+    def _expect(self, at: int, centre: float, spread: float | None, wait: int) -> Expectation:
+        centre = max(centre, 0) if self.counts else centre
+        if spread is None:
+            deviation = 0.02 * abs(centre)
+        elif self.steps:
+            deviation = max(spread, 0.02 * abs(centre - self.normal[at - 1])) * sqrt(1 + wait)
+        else:
+            deviation = max(spread * self._unit(centre), 0.001 * abs(centre))
+        if not self.counts:
+            return Expectation(centre, max(deviation, 0.5 * self.whole, 1e-9 * abs(centre)))
+        # Small counts vary by chance, however steady they have looked.
+        chance = min(sqrt(centre + 0.25) + 0.4, 3.0)  # The addition allows for their long tail.
+        never_empty = min((self.normal[peer] for peer in self.method.peers[at]), default=0) >= 5
+        return Expectation(centre, max(deviation, chance), 1.0 if never_empty else 0.0)

@@ -1,0 +1,107 @@
+"""A measure's value with its history, and the history that earlier runs recorded."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from math import inf, isclose, isfinite
+from zoneinfo import ZoneInfo
+
+from dq_pipeline.checks.anomaly import (
+    LONGEST_HISTORY,
+    SHORTEST_HISTORY,
+    Expectation,
+    Point,
+    expectations,
+)
+from dq_pipeline.checks.history import Reading, readings
+from dq_pipeline.checks.limits import Anomaly, figure
+from dq_pipeline.checks.scope import Context, Scope
+
+Band = tuple[float, float]
+_RERUN = timedelta(minutes=15)
+
+
+def on_clock(utc: datetime, timezone: str) -> datetime:
+    return utc.replace(tzinfo=UTC).astimezone(ZoneInfo(timezone)).replace(tzinfo=None)
+
+
+@dataclass(frozen=True)
+class Series:
+    points: list[Point]
+    """The last one is tested."""
+    counts: bool = False
+    age: bool = False
+    """An age is never too low."""
+    needed: int = SHORTEST_HISTORY
+
+    @property
+    def is_short(self) -> bool:
+        return len(self.points) <= self.needed
+
+    def bands(self, limit: Anomaly) -> list[Band | None]:
+        bands = [one and one.band(limit.deviations) for one in self._expected]
+        return [band and (0.0, band[1]) for band in bands] if self.age else bands
+
+    def judge(self, limit: Anomaly) -> tuple[float, str]:
+        """How far outside its band the tested value is, in widths of the band; and in words."""
+        band, value = self.bands(limit)[-1], self.points[-1].value
+        if band is None:
+            return 0, f"; history has {len(self.points) - 1} of the {self.needed} points needed"
+        low, high = band
+        outside = max(low - value, value - high, 0) if isfinite(value) else inf
+        ends = (round(end) if self.counts else end for end in band)
+        return outside / (high - low or 1), f"; expected {' to '.join(map(figure, ends))}"
+
+    @cached_property
+    def _expected(self) -> list[Expectation | None]:
+        if self.is_short:
+            return [None] * len(self.points)
+        return expectations(self.points[:-1], self.points[-1].at, self.counts)
+
+
+class RecordedRuns:
+    """Reads the history of all the checks that want it in one query."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.wanted: set[str] = set()
+        self._read: set[str] = set()
+        self._found: dict[tuple[str, str | None], list[Reading]] = defaultdict(list)
+
+    def series(
+        self, scope: Scope, value: float, rows: int | None, *, counts: bool, age: bool
+    ) -> Series:
+        now, zone = self.context.now, self.context.timezone
+        if unread := (self.wanted | {scope.check_name}) - self._read:
+            for one in readings(self.context.store, unread, now):
+                if isfinite(one.value):
+                    self._found[one.check_name, one.group_value].append(one)
+            self._read |= unread
+        # An unchanged value is news once a day, or once an hour if the clock alone can move it.
+        grain = "%F %H" if age or (scope.windowed and self.context.window) else "%F"
+        tested = Reading(now, scope.check_name, scope.group, value, rows)
+        kept: list[Reading] = []
+        for one in (*self._found[scope.check_name, scope.group], tested):
+            if not (kept and _repeats(kept[-1], one, age, grain, zone)):
+                kept.append(one)
+        points = [Point(on_clock(one.evaluated_at, zone), one.value) for one in kept]
+        points[-1] = Point(points[-1].at, value)
+        return Series(points[-LONGEST_HISTORY:], counts, age)
+
+
+def recorded_runs(context: Context) -> RecordedRuns:
+    runs: RecordedRuns = context.memo.setdefault(RecordedRuns, RecordedRuns(context))
+    return runs
+
+
+def _repeats(first: Reading, later: Reading, age: bool, grain: str, zone: str) -> bool:
+    passed = later.evaluated_at - first.evaluated_at
+    if age:
+        same = isclose(first.value + passed.total_seconds(), later.value, abs_tol=1)
+    else:
+        same = isclose(first.value, later.value, rel_tol=1e-12)  # Sums of floats vary by order.
+    if not same or first.row_count != later.row_count:
+        return False
+    periods = {on_clock(one.evaluated_at, zone).strftime(grain) for one in (first, later)}
+    return passed < _RERUN or len(periods) == 1
