@@ -1,7 +1,9 @@
 """A project in a temporary folder, driven through Dagster and the real command."""
 
 import json
+import os
 import textwrap
+import time
 
 import dagster as dg
 import sqlglot
@@ -36,6 +38,7 @@ class Workbench:
         if isinstance(content, str):
             content = textwrap.dedent(content).lstrip("\n").encode()
         path.write_bytes(content)
+        os.utime(path, (time.time() - 5,) * 2)  # A fresh file would be given time to settle.
         return path
 
     def pipeline(self, settings="", csv=None, source='{files: "in/*"}'):

@@ -8,6 +8,7 @@ from dq_pipeline.checks.result import Finding, Status
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.spellings import SPELLINGS
 from dq_pipeline.clean.typed import has_fault
+from dq_pipeline.load.deliveries import Deliveries
 from dq_pipeline.warehouse.sql import Sql, sql
 
 UNPARSED_LINE = "unparsed_line"
@@ -36,6 +37,18 @@ class FilesReadable(Check):
         if step is None:
             return Finding("skipped", "nothing has been loaded")
         return listing(step.facts["failures"], "fail", f"files read: {step.facts['files']:,}")
+
+
+class DeliverySize(Check):
+    """No replacement or snapshot has under half the rows of the one before, unless accepted."""
+
+    mode: str
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        store = scope.context.store
+        advice = f"If that is right, run `dq accept {store.pipeline}`; if not, `dq unload`."
+        shrinkages = [f"{one}. {advice}" for one in Deliveries.of(store, self.mode).shrinkages()]
+        return listing(shrinkages, "fail", "no delivery has shrunk by half")
 
 
 class UnparsedLine(RowRule):
@@ -102,7 +115,7 @@ class TypeHolds(RowRule):
 
 
 class CorrectionsApply(Check):
-    """Every entry of the corrections file could be applied."""
+    """Every correction finds its row, is allowed, and was written for what the source holds."""
 
     def conclude(self, scope: Scope, figures: Figures) -> Finding:
         step = scope.context.store.step("clean")

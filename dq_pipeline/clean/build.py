@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dq_pipeline.clean.changes import log_changes
+from dq_pipeline.clean.correction_report import correction_problems
 from dq_pipeline.clean.corrections import Records, correction_records, read_corrections
+from dq_pipeline.clean.dedupe import DUPLICATES, drop_copies
 from dq_pipeline.clean.layout import Field, lay_out
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.clean.settings import Cleaning, ColumnRules
@@ -75,17 +77,24 @@ class Cleaner:
         )
         rows = typing.clean_rows()
         aside = store.build_aside(store.pipeline, rows.source)
+        problems = list(corrections.problems) if corrections else []
+        if corrections and self.settings.corrections:
+            file = self.settings.corrections.file
+            problems += correction_problems(store, file, corrections, fields, raw, aside)
+        data = [field.name for field in fields]
+        built = Relation(rows.label, aside, rows.columns)
+        drop_copies(store, built, data, self.settings.dedupe, self.settings.key)
         faults = store.warehouse.rows(sql("SELECT DISTINCT _faults FROM $aside", aside=aside))
         log_changes(store, "clean", typing.changes(aside, "".join(text for (text,) in faults)))
-        store.swap(store.pipeline)
+        store.swap(DUPLICATES, store.pipeline)
         return store.finish(
             "clean",
             expected,
             columns=rows.columns,
-            data=[field.name for field in fields],
+            data=data,
             traced=traced,
             rows=store.warehouse.count(store.table(store.pipeline)),
-            correction_problems=corrections.problems if corrections else [],
+            correction_problems=problems,
         )
 
     @cached_property

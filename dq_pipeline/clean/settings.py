@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from dq_pipeline.config.errors import nearest
-from dq_pipeline.config.names import fold, slug
+from dq_pipeline.config.names import find_name, fold, slug
 from dq_pipeline.config.settings import OneOrMore, RelativePath, Settings, Text, TimeZone, mistake
 from dq_pipeline.load.options import ReadOptions
 from dq_pipeline.load.source import Source
@@ -84,6 +84,25 @@ class ColumnRules(Settings):
         return self
 
 
+class Dedupe(Settings):
+    """Drop rows with the same content, whatever its case, accents and spacing."""
+
+    ignore: OneOrMore[Text] = []
+    """Columns that may differ between copies."""
+    latest: Text | None = None
+    """Instead: keep one row for each key, the one with the greatest value in this column."""
+
+    @model_validator(mode="after")
+    def _one_method(self) -> Self:
+        if self.ignore and self.latest:
+            raise mistake("give either `ignore` or `latest`")
+        return self
+
+
+def _switch(given: Any) -> Any:
+    return {"true": {}, "false": None}.get(given, given) if isinstance(given, str) else given
+
+
 class Cleaning(Settings):
     """The part of a pipeline file that shapes the clean table."""
 
@@ -91,9 +110,23 @@ class Cleaning(Settings):
     key: OneOrMore[Text] = []
     """The columns that identify a row. A key may repeat."""
     corrections: CorrectionsFile | None = None
+    dedupe: Annotated[
+        Dedupe | None, BeforeValidator(_switch, json_schema_input_type=Dedupe | bool)
+    ] = None
     timezone: TimeZone = "UTC"
     """The zone of times that have no offset."""
     columns: Mapping[str, ColumnRules] = {}
+
+    @model_validator(mode="after")
+    def _latest_can_be_told(self) -> Self:
+        if self.dedupe and self.dedupe.latest:
+            if not self.key:
+                raise mistake("`latest` needs the pipeline's `key`", "dedupe")
+            listed = self.columns.get(find_name(self.dedupe.latest, self.columns) or "")
+            if self.source.files and not (listed and listed.type):
+                problem = f"give '{self.dedupe.latest}' a `type`, or 9 would come after 10"
+                raise mistake(problem, "dedupe", "latest")
+        return self
 
 
 def type_check_name(column: str) -> str:

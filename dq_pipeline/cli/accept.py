@@ -15,7 +15,7 @@ from dq_pipeline.project.project import Project
 def accept(pipeline: str, folder: str | None, target: str | None, as_json: bool) -> None:
     """Take the source's changes as intended, so that they stop failing.
 
-    Lists what it accepts: changed columns and dropped tables.
+    Lists what it accepts: changed columns, dropped tables and shrunken deliveries.
 
     \b
     Example:

@@ -56,5 +56,5 @@ def rows(
         names = [name for name in scope.relation.columns if name != "_faults"]
         batches = steps.store.warehouse.batches(failing_rows(rule, scope, group, names))
         write_csv(
-            click.get_text_stream("stdout", "utf-8"), names, (row for b in batches for row in b)
+            click.open_file("-", "w", encoding="utf-8"), names, (row for b in batches for row in b)
         )

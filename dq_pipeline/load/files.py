@@ -1,7 +1,10 @@
 """Loading each new file into the raw table, once and whole."""
 
-import hashlib
 import json
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,7 +13,8 @@ import pyarrow.compute as pc
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
-from dq_pipeline.load.deliveries import LOADS, Deliveries, Load
+from dq_pipeline.load.deliveries import Deliveries
+from dq_pipeline.load.listing import content_hash, find_files
 from dq_pipeline.load.raw import ORIGIN_COLUMNS, raw_name
 from dq_pipeline.load.reading import open_sheet
 from dq_pipeline.load.sheet import Sheet, UnreadableFile
@@ -19,27 +23,34 @@ from dq_pipeline.warehouse.sql import ColumnType, sql
 from dq_pipeline.warehouse.store import Step, Store, utc_now
 
 
+class _StillChanging(Exception):
+    """The file is being written."""
+
+
 def load_files(store: Store, source: Source) -> Step:
     loader = _Loader(store, source)
     deliveries = loader.deliveries
-    recorded = len(deliveries.events)
     try:
         # Known names go first, so that bytes which moved to a new name are seen to have left.
         for name in sorted(loader.files, key=lambda n: (n not in deliveries.latest, len(n), n)):
             loader.take(name)
     finally:
-        store.append(LOADS, deliveries.events[recorded:])
-    latest = [deliveries.latest[name] for name in sorted(loader.files)]
-    failures = [event.message for event in latest if event.status == "failed"]
+        deliveries.save(store)
+    latest = [deliveries.latest[name] for name in sorted(loader.files) if name in deliveries.latest]
+    failures = [str(event.message) for event in latest if event.status == "failed"]
+    waiting = [f"{name}: still being written" for name in loader.unfinished]
     if not deliveries.readings:
-        where = ", ".join(str(source.folder / pattern) for pattern in source.files)
-        raise DqError("\n".join(map(str, failures)) or f"No file matches {where}.")
+        where = ", ".join(
+            p.split("://")[0] + "://…" if "://" in p else str(source.folder / p)
+            for p in source.files
+        )
+        raise DqError("\n".join(failures + waiting) or f"No file matches {where}.")
     return store.finish(
         "load",
         fingerprint(deliveries.current(), list(deliveries.readings)),
         files=len(latest),
         failures=failures,
-        skipped=[f"{e.file}: {e.message}" for e in latest if e.status == "skipped"],
+        skipped=[f"{e.file}: {e.message}" for e in latest if e.status == "skipped"] + waiting,
     )
 
 
@@ -47,30 +58,43 @@ class _Loader:
     def __init__(self, store: Store, source: Source) -> None:
         self._store = store
         self._options = source.read_options
+        self._settle = source.settle.total_seconds()
         self._raw = raw_name(store)
         self.deliveries = Deliveries.of(store, source.mode)
-        self.files = source.matching_files()
+        self.files = find_files(source)
+        self.unfinished: list[str] = []
 
     def take(self, name: str) -> None:
-        path = self.files[name]
+        file = self.files[name]
         options = self._options.model_dump(exclude_defaults=True)
         before = self.deliveries.latest.get(name)
-        signature = None
+        record = partial(self.deliveries.record, self._store, name)
         try:
-            status = path.stat()
-            signature = fingerprint(status.st_size, status.st_mtime_ns, status.st_ctime_ns, options)
+            stamp = file.stamp()
+            signature = fingerprint(stamp, options)
             if before and before.signature == signature:
                 return
-            with path.open("rb") as content:
-                content_hash = hashlib.file_digest(content, "sha256").hexdigest()
-            # Other read options make other rows of the same bytes.
-            load_id = (fingerprint(content_hash, options) if options else content_hash)[:16]
-            outcome = self._known(name, load_id) or self._read(name, load_id)
-            self._record(name, signature, load_id=load_id, content_hash=content_hash, **outcome)
+
+            def confirm_finished() -> None:
+                if file.is_open_for_writing() or file.stamp() != stamp:
+                    raise _StillChanging
+
+            time.sleep(max(0, self._settle - file.seconds_unchanged()))
+            confirm_finished()
+            with file.fetched() as path:
+                content = content_hash(path)
+                # Other read options make other rows of the same bytes.
+                load_id = (fingerprint(content, options) if options else content)[:16]
+                outcome = self._known(name, load_id) or self._read(
+                    path, name, load_id, confirm_finished
+                )
+            record(signature=signature, load_id=load_id, content_hash=content, **outcome)
+        except _StillChanging:
+            self.unfinished.append(name)
         except UnreadableFile as error:
-            self._record(name, signature, status="failed", message=str(error))
+            record("failed", signature=signature, message=str(error))
         except OSError as error:
-            self._record(name, None, status="failed", message=f"{name}: {error.strerror or error}")
+            record("failed", message=f"{name}: {error.strerror or error}")
 
     def _known(self, name: str, load_id: str) -> dict[str, Any] | None:
         if load_id not in self.deliveries.readings:
@@ -78,16 +102,18 @@ class _Loader:
         owner = self.deliveries.owner(load_id)
         if owner == name:
             return {"status": "unchanged"}
-        if owner is None and self.deliveries.holds.get(name) != load_id:
+        if owner is None and self.deliveries.versions.get(name, [])[-1:] != [load_id]:
             return {"status": "restored"}
         if owner and owner not in self.files:
             return {"status": "renamed", "message": f"was {owner}"}
         original = owner or self.deliveries.readings[load_id].file
         return {"status": "skipped", "message": f"same content as {original}"}
 
-    def _read(self, name: str, load_id: str) -> dict[str, Any]:
+    def _read(
+        self, path: Path, name: str, load_id: str, confirm: Callable[[], None]
+    ) -> dict[str, Any]:
         warehouse = self._store.warehouse
-        with open_sheet(self.files[name], name, self._options) as sheet:
+        with open_sheet(path, name, self._options) as sheet:
             names = self._make_room(sheet.header)
             # A run that died between loading a file and recording it left the rows there.
             left = sql(
@@ -95,7 +121,7 @@ class _Loader:
                 raw=self._store.table(self._raw),
                 id=load_id,
             )
-            rows = warehouse.count(left) or self._append(sheet, names, name, load_id)
+            rows = warehouse.count(left) or self._append(sheet, names, name, load_id, confirm)
         return {"status": "loaded", "row_count": rows, "header": json.dumps(sheet.header)}
 
     def _make_room(self, header: list[str]) -> list[str]:
@@ -108,7 +134,9 @@ class _Loader:
         warehouse.add_columns(table, {name: "text" for name in header if not found[name]})
         return [found[name] or name for name in header]
 
-    def _append(self, sheet: Sheet, names: list[str], file: str, load_id: str) -> int:
+    def _append(
+        self, sheet: Sheet, names: list[str], file: str, load_id: str, confirm: Callable[[], None]
+    ) -> int:
         as_text: dict[str, ColumnType] = dict.fromkeys(names, "text")
         now = utc_now()
         with self._store.appending(self._raw, {**as_text, **ORIGIN_COLUMNS}) as staged:
@@ -118,10 +146,5 @@ class _Loader:
                 ids = pc.binary_join_element_wise(load_id, pc.ascii_lpad(numbers, 10, "0"), "-")
                 same = [pa.repeat(value, size) for value in (file, load_id, now)]
                 staged.add_arrays([*cells, ids, same[0], lines, *same[1:], unparsed])
+            confirm()
             return staged.rows
-
-    def _record(self, name: str, signature: str | None, **outcome: Any) -> None:
-        event = dict.fromkeys(Load._fields) | outcome
-        event |= {"position": len(self.deliveries.events) + 1, "file": name, "signature": signature}
-        event |= {"run_id": self._store.run_id, "loaded_at": utc_now()}
-        self.deliveries.add(Load._make(event.values()))

@@ -1,20 +1,20 @@
 """Where a pipeline's rows come from."""
 
-import glob
+from datetime import timedelta
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import PrivateAttr, ValidationInfo, model_validator
+from pydantic import PrivateAttr, SecretStr, ValidationInfo, model_validator
 
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.config.settings import OneOrMore, Text, mistake
+from dq_pipeline.config.settings import Duration, OneOrMore, Text, mistake
 from dq_pipeline.load.options import ReadOptions
 from dq_pipeline.warehouse.base import table_parts
 
 
 class Source(ReadOptions):
     files: OneOrMore[str] = []
-    """Paths or patterns, relative to the pipeline file."""
+    """Paths or patterns, relative to the pipeline file, or fsspec URLs."""
     table: str | None = None
     """A table in the warehouse, as `[[database.]schema.]name`."""
     tables: str | None = None
@@ -24,6 +24,10 @@ class Source(ReadOptions):
     asset: str | None = None
     """The key of the Dagster asset that makes the source, with `/` between its parts."""
     mode: Literal["replace", "append", "snapshot"] = "replace"
+    settle: Duration = timedelta(seconds=1)
+    """How long a local file must stay unchanged before it is read."""
+    storage_options: dict[str, SecretStr] = {}
+    """For a URL: settings of its fsspec filesystem, such as credentials."""
     missing: OneOrMore[Text] = []
     """Texts that become NULL in every column."""
 
@@ -36,14 +40,6 @@ class Source(ReadOptions):
     @property
     def read_options(self) -> ReadOptions:
         return ReadOptions(**self.model_dump(include=set(ReadOptions.model_fields)))
-
-    def matching_files(self) -> dict[str, Path]:
-        return {
-            Path(name).as_posix(): self.folder / name
-            for pattern in self.files
-            for name in glob.glob(pattern, root_dir=self.folder, recursive=True)
-            if (self.folder / name).is_file()
-        }
 
     @model_validator(mode="after")
     def _one_origin(self, info: ValidationInfo) -> Self:
@@ -61,7 +57,10 @@ class Source(ReadOptions):
                 if _schema_in(written, "exclude", at)[-1:] not in ([], schema[-1:]):
                     raise mistake(f"'{written}' is not in the schema of `tables`", "exclude", at)
         if not self.files:
-            for key in sorted(self.model_fields_set & {"mode", *ReadOptions.model_fields}):
+            for key in sorted(
+                self.model_fields_set
+                & {"mode", "settle", "storage_options", *ReadOptions.model_fields}
+            ):
                 raise mistake(f"`{key}` applies to files only", key)
         self._folder = (info.context or {}).get("folder", self._folder)
         return self

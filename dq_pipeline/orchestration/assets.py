@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -18,6 +20,7 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.project.steps import Steps
 from dq_pipeline.publish.proofs import Balance
 from dq_pipeline.publish.publisher import Publication, published_name, published_step
+from dq_pipeline.publish.views import create_view
 from dq_pipeline.repair.proposals import AI_FILLS
 
 Metadata = dict[str, Any]
@@ -70,6 +73,11 @@ def _published(steps: Steps) -> Metadata:
     }
 
 
+def _view(name: str, steps: Steps) -> Metadata:
+    view = create_view(steps.store, name, steps.pipeline.views[name], steps.pipeline.dialect)
+    return table_metadata(steps, replace(view, label=name))
+
+
 class PipelineAssets:
     def __init__(self, project: Project, pipeline: Pipeline) -> None:
         self._project = project
@@ -103,6 +111,13 @@ class PipelineAssets:
             about = "The published table. Each changed cell says what changed it."
             last = keys.fills if pipeline.filled else keys.results
             yield self._asset(keys.published, [last], pipeline.description or about, "judged", None)
+        earlier: dict[str, dg.AssetKey] = {}
+        for name, view in pipeline.views.items():
+            key = dg.AssetKey([*keys.published.path[:-1], name])
+            read = [earlier[table] for table in view.tables(pipeline.dialect) if table in earlier]
+            about = view.description or "A view of the published table."
+            yield self._asset(key, [keys.published, *read], about, None, partial(_view, name))
+            earlier[name.lower()] = key
 
     def _tables_read(self, step: Step | None) -> list[dg.AssetKey]:
         """The assets of other pipelines that this step reads."""

@@ -29,7 +29,7 @@ def project_definitions(project: Project) -> dg.Definitions:
     sensors = [
         on_change_sensor(project, pipeline, job_name(pipeline.name))
         for pipeline in project.pipelines.values()
-        if ON_CHANGE in pipeline.schedule
+        if ON_CHANGE in pipeline.schedule or (pipeline.source.files and not pipeline.schedule)
     ]
     return dg.Definitions(
         assets=assets,

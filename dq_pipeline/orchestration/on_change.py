@@ -1,10 +1,11 @@
-"""The sensor behind `schedule: on_change`."""
+"""The sensor behind `schedule: on_change`, and behind files with no schedule."""
 
 import dagster as dg
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.project.schedule import ON_CHANGE
 from dq_pipeline.project.watch import source_version
 
 
@@ -22,6 +23,7 @@ def on_change_sensor(project: Project, pipeline: Pipeline, job: str) -> dg.Senso
         try:
             version = source_version(project, pipeline)
         except DqError as error:
+            context.update_cursor(context.cursor or "0:")  # Whatever comes next is a change.
             return dg.SkipReason(str(error))
         count, _, seen = (context.cursor or "").partition(":")
         if version == seen:
@@ -29,6 +31,8 @@ def on_change_sensor(project: Project, pipeline: Pipeline, job: str) -> dg.Senso
         # With the count, a return to earlier content has a run key of its own.
         change = f"{int(count) + 1 if count.isdecimal() else 1}:{version}"
         context.update_cursor(change)
+        if not count and ON_CHANGE not in pipeline.schedule:
+            return dg.SkipReason("Watching for files that arrive from now on.")
         return dg.RunRequest(run_key=change)
 
     return sensor

@@ -1,11 +1,11 @@
 """Taking a change that dq reports as the new normal."""
 
 from collections.abc import Callable, Iterator
-from uuid import uuid4
 
+from dq_pipeline.load.unloading import accept_shrinkages
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.project.steps import Steps
+from dq_pipeline.project.steps import Steps, writing
 
 
 def _dropped_tables(steps: Steps) -> Iterator[str]:
@@ -21,15 +21,21 @@ def _changed_columns(steps: Steps) -> Iterator[str]:
             yield from (f"{origin.label}: {change}" for change in changes)
 
 
-# Each puts what it accepts in `steps.noticed`, and describes it.
-_ACCEPTORS: list[Callable[[Steps], Iterator[str]]] = [_dropped_tables, _changed_columns]
+def _shrunken_deliveries(steps: Steps) -> Iterator[str]:
+    if steps.pipeline.source.files:
+        yield from accept_shrinkages(steps.store, steps.pipeline.source)
+
+
+# Each records what it accepts, and describes it.
+_ACCEPTORS: list[Callable[[Steps], Iterator[str]]] = [
+    _dropped_tables,
+    _changed_columns,
+    _shrunken_deliveries,
+]
 
 
 def accept_changes(project: Project, pipeline: Pipeline) -> list[str]:
-    """What was accepted, all in one write."""
-    settings, tags = project.target.warehouse, {"pipeline": pipeline.name}
-    with settings.open(tags).hold(project.schema_of(pipeline)), settings.open(tags) as warehouse:
-        steps = Steps(project, pipeline, warehouse, f"accept-{uuid4()}")
+    with writing(project, pipeline) as steps:
         accepted = [change for acceptor in _ACCEPTORS for change in acceptor(steps)]
         steps.remember_noticed()
     return accepted

@@ -6,6 +6,7 @@ from typing import Any
 
 from dq_pipeline.clean.build import clean_table
 from dq_pipeline.clean.changes import CHANGES
+from dq_pipeline.clean.dedupe import DUPLICATES, duplicate_columns
 from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.settings import ColumnRules
 from dq_pipeline.config.errors import ConfigError, DqError
@@ -24,6 +25,8 @@ def explain(steps: Steps, key: Sequence[str]) -> list[dict[str, Any]]:
     """A story for each row that has this key. Without a `key`, give `_row` or `file:line`."""
     clean = clean_table(steps.store)
     rows = _records(steps, clean, _has_key(steps, clean, key))
+    copies = steps.store.relation(DUPLICATES, duplicate_columns(clean))
+    rows += _records(steps, copies, _has_key(steps, clean, key))
     if not rows:
         raise DqError(f"No row of {steps.pipeline.name} has the key {' '.join(key)}.")
     return [_story(steps, clean, row) for row in sorted(rows, key=lambda row: row["_row"])]
@@ -73,7 +76,7 @@ def _story(steps: Steps, clean: Relation, row: dict[str, Any]) -> dict[str, Any]
         "raw": {name: loaded[0][name] for name in raw.names} if loaded else None,
         "changes": [dict(list(change._asdict().items())[1:-1]) for change in changes],
         "proposals": _proposals(steps, clean, this_row),
-        **_destination(steps, this_row),
+        **(_dropped(row) if "_kept_row" in row else _destination(steps, this_row)),
     }
 
 
@@ -89,6 +92,11 @@ def _proposals(steps: Steps, clean: Relation, this_row: Sql) -> list[dict[str, A
             query = store.query(AI_FILLS).where(sql(same, name=gaps.name, text=text, within=within))
             found += sorted(store.read(AI_FILLS, query), key=lambda proposal: proposal.attempt)
     return [proposal._asdict() for proposal in found]
+
+
+def _dropped(copy: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: copy[f"_{name}"] for name in ("kept_row", "kept_file", "kept_line")}
+    return {"outcome": "dropped as a duplicate", "reasons": [], "values": kept}
 
 
 def _destination(steps: Steps, this_row: Sql) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from dq_pipeline.config.settings import OneOrMore, mistake
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.project.schedule import Trigger
 from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
+from dq_pipeline.publish.views import View
 from dq_pipeline.repair.fill import ModelsAnswer
 from dq_pipeline.repair.settings import RepairRules
 
@@ -70,6 +71,8 @@ class Pipeline(Cleaning):
     """Default 20%, once the table has more than 100 rows."""
     columns: dict[str, Annotated[Column, BeforeValidator(lambda given: given or {})]] = {}
     checks: OneOrMore[AnyCheck] = []
+    views: dict[Identifier, View] = {}
+    """Named queries over the published table."""
 
     _path: Path = PrivateAttr()
 
@@ -101,6 +104,8 @@ class Pipeline(Cleaning):
             self.source.files
             or self.source.missing
             or self.corrections
+            or self.dedupe
+            or self.views
             or any(rules.changes_values for rules in self.columns.values())
             or any(check.holds_back for _, check in self._written())
         )
@@ -132,6 +137,11 @@ class Pipeline(Cleaning):
             yield "raw", standing.SourceReadable(name="source_readable", stage="raw", block=alone)
         else:
             yield "raw", standing.FilesReadable(name="files_readable", stage="raw")
+            if (mode := self.source.mode) != "append":
+                size = standing.DeliverySize(
+                    name="delivery_size", stage="raw", block=True, mode=mode
+                )
+                yield "raw", size
             yield (
                 "raw",
                 standing.UnparsedLine(name=standing.UNPARSED_LINE, stage="raw", warn=Allowance(0)),
@@ -159,6 +169,11 @@ class Pipeline(Cleaning):
         if self.source.tables and self.publishes:
             problem = "`tables` only monitors. To clean, fill or quarantine, name one `table`."
             raise mistake(problem, "source", "tables")
+        taken = {f"{prefix}{self.name}".lower() for prefix in ("", "raw_", "judged_")}
+        for name in self.views:
+            if is_reserved(name) or name.lower() in taken:
+                raise mistake("a table or another view has this name", "views", name)
+            taken.add(name.lower())
         claimed: dict[str, str] = {}
         for name, rules in self.columns.items():
             for header in (name, *rules.also_named):

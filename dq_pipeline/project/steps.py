@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import Any
+from uuid import uuid4
 
 from dq_pipeline.checks import history
 from dq_pipeline.checks.base import Check, RowRule
@@ -25,6 +26,7 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.project.table_set import TableSet
 from dq_pipeline.publish import gate
 from dq_pipeline.publish.publisher import Publication, Publisher
+from dq_pipeline.publish.views import drop_removed_views
 from dq_pipeline.repair.fill import Filling
 from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.repair.proposals import AI_FILLS
@@ -127,6 +129,7 @@ class Steps:
             self.record("judged", publication.results)
             report(publication)
 
+        drop_removed_views(self.store, self.pipeline.views)
         self.publisher.publish(self.pipeline.checks_by_step["judged"], recorded)
 
     def scopes(self, step: Step, checks: Sequence[Check]) -> Scopes:
@@ -179,7 +182,9 @@ class Steps:
 
     def _build(self, step: Step, check: Check) -> str:
         built = self.store.step("load" if step == "raw" else "clean")
-        settings = self.pipeline.window, self.pipeline.dialect, check.signature()
+        reference = self.references.get(check.subject or "")
+        pipeline = self.pipeline.model_dump(include={"window", "dialect", "timezone"})
+        settings = pipeline, reference and reference.fingerprint, check.signature()
         return fingerprint(built and built.fingerprint, settings)
 
     def _reasons_to_wait(self) -> Iterator[str]:
@@ -202,3 +207,11 @@ def reading(project: Project, pipeline: Pipeline, now: datetime | None = None) -
     """For a command that looks at the tables and changes nothing."""
     with project.target.warehouse.open({"pipeline": pipeline.name}) as warehouse:
         yield Steps(project, pipeline, warehouse, now=now)
+
+
+@contextmanager
+def writing(project: Project, pipeline: Pipeline) -> Iterator[Steps]:
+    """For a command that changes what a pipeline remembers, between runs."""
+    settings, tags = project.target.warehouse, {"pipeline": pipeline.name}
+    with settings.open(tags).hold(project.schema_of(pipeline)), settings.open(tags) as warehouse:
+        yield Steps(project, pipeline, warehouse, f"command-{uuid4()}")

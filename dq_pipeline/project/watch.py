@@ -1,10 +1,9 @@
 """Telling whether a source has changed, without running its pipeline."""
 
-from contextlib import suppress
 
 from dq_pipeline.checks.origin import TableOrigin
 from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.load.source import Source
+from dq_pipeline.load.listing import arrivals
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.steps import reading
@@ -13,17 +12,8 @@ from dq_pipeline.project.steps import reading
 def source_version(project: Project, pipeline: Pipeline) -> str:
     """It writes nothing, and raises `WarehouseUnavailable` instead of queueing."""
     if pipeline.source.files:
-        return _files_version(pipeline.source)
+        return arrivals(pipeline.source)
     with reading(project, pipeline) as steps:
         steps.store.warehouse.queues = False
         tables = (origin for origin in steps.origins if isinstance(origin, TableOrigin))
         return fingerprint([(table.label, table.version) for table in tables])
-
-
-def _files_version(source: Source) -> str:
-    stamps = []
-    for name, path in sorted(source.matching_files().items()):
-        with suppress(FileNotFoundError):
-            status = path.stat()
-            stamps.append((name, status.st_size, status.st_mtime_ns))
-    return fingerprint(stamps)

@@ -9,6 +9,7 @@ from dq_pipeline.checks.limits import Allowance
 from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.clean.changes import log_changes
+from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.load.raw import raw_name, raw_rows, table_version
@@ -72,7 +73,7 @@ class Publisher:
         return fingerprint(
             [step and (step.fingerprint, step.facts.get("rows")) for step in steps],
             [rule.signature() for rule in self.rules],
-            str(self.max_quarantined),
+            [str(self.max_quarantined), self.context.dialect],
             self.store.run_id if restless else None,
         )
 
@@ -138,7 +139,7 @@ class Publisher:
     def _balance(self, published: Sql, quarantine: Sql) -> Balance:
         """Each figure is counted in its own table."""
         store, count = self.store, self.store.warehouse.count
-        duplicates = count(store.table("duplicates")) if store.has("duplicates") else 0
+        duplicates = count(store.table(DUPLICATES))
         if superseded := raw_rows(store, self.source).superseded:
             loaded = count(store.table(raw_name(store)))
             return Balance(

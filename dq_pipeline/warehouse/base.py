@@ -208,7 +208,9 @@ class Warehouse(ABC):
         )
 
     def create_view(self, view: exp.Table, query: Sql) -> None:
-        self.execute(exp.Create(kind="VIEW", this=view.copy(), expression=query.copy(), replace=True))
+        self.execute(
+            exp.Create(kind="VIEW", this=view.copy(), expression=query.copy(), replace=True)
+        )
 
     def drop_view(self, view: exp.Table) -> None:
         self.execute(f"DROP VIEW IF EXISTS {self.render(view)}")

@@ -206,7 +206,9 @@ class Snowflake(CloudWarehouse):
         )
 
     def create_view(self, view: exp.Table, query: Sql) -> None:
-        self.execute(f"CREATE OR REPLACE VIEW {self.render(view)} COPY GRANTS AS {self.render(query)}")
+        self.execute(
+            f"CREATE OR REPLACE VIEW {self.render(view)} COPY GRANTS AS {self.render(query)}"
+        )
 
     def add_stored_columns(self, table: exp.Table, columns: Sequence[StoredColumn]) -> None:
         for name, _, stored in columns:
@@ -251,6 +253,8 @@ class Snowflake(CloudWarehouse):
             timezone="UTC",
             autocommit=True,
             login_timeout=30,
+            # Without it the connector retries a dead service for ever.
+            network_timeout=int(settings.timeout.total_seconds()) + 60,
             additional_snowflake_connection_args={**extras, "session_parameters": session},
         )
 

@@ -72,4 +72,12 @@ def folded(text: Sql) -> Sql:
         accented=f"{_ACCENTED}ς{_COMBINING}",
         plain=f"{without_accents(_ACCENTED)}σ".replace("ς", "σ"),
     )
-    return trimmed(sql("dq_replace_all($text, $spaces, ' ')", text=bare, spaces=f"[{WHITESPACE}]+"))
+    tidy = sql("dq_replace_all($text, $spaces, ' ')", text=bare, spaces=f"[{WHITESPACE}]+")
+    # TRANSLATE is slow, and most text has no need of it.
+    return sql(
+        "CASE WHEN $is_plain AND STRPOS($text, '  ') = 0 THEN LOWER($plain) ELSE $folded END",
+        is_plain=matches(text, "[ -~]*"),
+        text=text,
+        plain=trimmed(text),
+        folded=trimmed(tidy),
+    )

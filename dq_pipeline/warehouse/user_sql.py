@@ -30,6 +30,14 @@ def query(text: str, dialect: str) -> Sql:
     return tree
 
 
+def tables_in(tree: Sql) -> list[tuple[exp.Table, str]]:
+    """Each table that it reads, with its name as written. Its own CTEs do not count."""
+    own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+    named = (found for found in tree.find_all(exp.Table) if isinstance(found.this, exp.Identifier))
+    written = ((found, ".".join(part.name for part in found.parts)) for found in named)
+    return [(found, name) for found, name in written if name.lower() not in own]
+
+
 @cache
 def _read_only(text: str, dialect: str) -> Sql:
     if len(text) > MAX_LENGTH:

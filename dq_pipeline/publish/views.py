@@ -1,0 +1,63 @@
+"""Named queries over the published table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationInfo, field_validator, model_validator
+from sqlglot import exp
+
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.settings import Settings
+from dq_pipeline.publish.publisher import published_name, published_step
+from dq_pipeline.warehouse import user_sql
+from dq_pipeline.warehouse.base import WarehouseError, WarehouseUnavailable
+from dq_pipeline.warehouse.sql import Relation, identifier
+from dq_pipeline.warehouse.store import Store
+
+
+class View(Settings):
+    query: str
+    """In it, `this` is the published table."""
+    description: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _query_alone(cls, given: Any) -> Any:
+        return {"query": given} if isinstance(given, str) else given
+
+    @field_validator("query")
+    @classmethod
+    def _reads_only(cls, text: str, info: ValidationInfo) -> str:
+        user_sql.query(text, (info.context or {}).get("dialect", "duckdb"))
+        return text
+
+    def tables(self, dialect: str) -> set[str]:
+        tree = user_sql.query(self.query, dialect)
+        return {written.lower() for _, written in user_sql.tables_in(tree)}
+
+
+def create_view(store: Store, name: str, view: View, dialect: str) -> Relation:
+    published_step(store)
+    tree = user_sql.query(view.query, dialect)
+    for found, written in user_sql.tables_in(tree):
+        table = store.find_table(published_name(store) if written.lower() == "this" else written)
+        table.set("alias", found.args.get("alias") or exp.TableAlias(this=identifier(found.name)))
+        found.replace(table)
+    store.claim(name)
+    store.remember(views=sorted({*(store.recall("views") or ()), name}))
+    try:
+        store.warehouse.create_view(store.table(name), tree)
+    except WarehouseUnavailable:
+        raise
+    except WarehouseError as error:
+        raise DqError(f"View {name} cannot be created: {error}") from None
+    return store.warehouse.relation(store.table(name))
+
+
+def drop_removed_views(store: Store, views: Mapping[str, View]) -> None:
+    """Left in place, one would go on answering with a query that the pipeline no longer has."""
+    created = store.recall("views") or []
+    if removed := [name for name in created if name not in views]:
+        for name in removed:
+            store.warehouse.drop_view(store.table(name))
+        store.remember(views=[name for name in created if name in views])
