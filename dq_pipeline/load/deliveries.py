@@ -98,7 +98,8 @@ class Deliveries:
     def shrinkages(self) -> Iterator[Shrinkage]:
         """Current deliveries with under half the rows of the last one that was in order."""
         for line in self._successions() if self.mode != "append" else ():
-            trusted = doubt = None
+            trusted: Load | None = None
+            doubt: Shrinkage | None = None
             for file, load_id in line:
                 now = self.readings[load_id]
                 small = trusted and 2 * (now.row_count or 0) < (trusted.row_count or 0)

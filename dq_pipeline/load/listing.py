@@ -146,8 +146,8 @@ def _is_finished(name: str) -> bool:
 
 def _remote(url: str, source: Source) -> dict[str, File]:
     scheme = url.split("://")[0]
-    options = {key: value.get_secret_value() for key, value in source.storage_options.items()}
-    options = {key: {"true": True, "false": False}.get(text, text) for key, text in options.items()}
+    texts = {key: value.get_secret_value() for key, value in source.storage_options.items()}
+    options = {key: {"true": True, "false": False}.get(text, text) for key, text in texts.items()}
     try:
         filesystem, pattern = fsspec.core.url_to_fs(url, **options)
         filesystem.invalidate_cache()
