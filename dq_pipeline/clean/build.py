@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 from dq_pipeline.clean.changes import log_changes
 from dq_pipeline.clean.correction_report import correction_problems
@@ -17,7 +18,7 @@ from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
 from dq_pipeline.load.raw import raw_rows
-from dq_pipeline.warehouse.sql import Relation, sql
+from dq_pipeline.warehouse.sql import Relation, Sql, sql
 from dq_pipeline.warehouse.store import Step, Store
 
 PROVENANCE = ("source", "model", "prompt_hash", "judge_score")
@@ -30,6 +31,16 @@ def clean_table(store: Store) -> Relation:
     return store.relation(store.pipeline, step.facts["columns"])
 
 
+class Overlay(Protocol):
+    """Values from a later stage that belong in the clean table: people's decisions."""
+
+    def fingerprint(self) -> str: ...
+
+    def applied(self, rows: Relation) -> Relation: ...
+
+    def changes(self, clean: Relation) -> list[Sql]: ...
+
+
 @dataclass(frozen=True)
 class Cleaner:
     store: Store
@@ -37,6 +48,7 @@ class Cleaner:
     references: Mapping[str, Reference]
     optional: set[str]
     filled: Sequence[str]
+    overlay: Overlay
 
     def fingerprint(self) -> str:
         """Of everything that the clean table is made from."""
@@ -52,6 +64,7 @@ class Cleaner:
             self._records,
             sorted(self.optional),
             self.filled,
+            self.overlay.fingerprint(),
         )
 
     def build(self) -> Step:
@@ -75,7 +88,7 @@ class Cleaner:
         typing = Typing(
             store, raw, fields, prepared, spelled, corrections, traced, self.settings.timezone
         )
-        rows = typing.clean_rows()
+        rows = self.overlay.applied(typing.clean_rows())
         aside = store.build_aside(store.pipeline, rows.source)
         problems = list(corrections.problems) if corrections else []
         if corrections and self.settings.corrections:
@@ -85,7 +98,8 @@ class Cleaner:
         built = Relation(rows.label, aside, rows.columns)
         drop_copies(store, built, data, self.settings.dedupe, self.settings.key)
         faults = store.warehouse.rows(sql("SELECT DISTINCT _faults FROM $aside", aside=aside))
-        log_changes(store, "clean", typing.changes(aside, "".join(text for (text,) in faults)))
+        changes = typing.changes(aside, "".join(text for (text,) in faults))
+        log_changes(store, "clean", [*changes, *self.overlay.changes(built)])
         store.swap(DUPLICATES, store.pipeline)
         return store.finish(
             "clean",

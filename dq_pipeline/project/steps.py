@@ -27,6 +27,7 @@ from dq_pipeline.project.table_set import TableSet
 from dq_pipeline.publish import gate
 from dq_pipeline.publish.publisher import Publication, Publisher
 from dq_pipeline.publish.views import drop_removed_views
+from dq_pipeline.repair.decisions import Decided
 from dq_pipeline.repair.fill import Filling
 from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.repair.proposals import AI_FILLS
@@ -92,7 +93,9 @@ class Steps:
     @cached_property
     def cleaner(self) -> Cleaner:
         optional = {name for name, rules in self.pipeline.columns.items() if rules.optional}
-        return Cleaner(self.store, self.pipeline, self.references, optional, self.pipeline.filled)
+        decided = Decided(self.store, self.filling.gaps)
+        filled = self.pipeline.filled
+        return Cleaner(self.store, self.pipeline, self.references, optional, filled, decided)
 
     @cached_property
     def filling(self) -> Filling:

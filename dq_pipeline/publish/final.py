@@ -43,17 +43,7 @@ def final_rows(store: Store, filled: Sequence[Gaps]) -> Relation:
     joins = []
     for at, gaps in enumerate(filled):
         alias, name, source = f"f{at}", gaps.name, f"{gaps.name}_source"
-        on = sql(
-            "$blank AND $column_name = $name AND $input_text = $text AND $within_value = $within",
-            **{
-                field: column(field, alias)
-                for field in ("column_name", "input_text", "within_value")
-            },
-            blank=gaps.is_blank("t"),
-            name=name,
-            text=gaps.input_text(clean, "t"),
-            within=gaps.within_value(clean, "t"),
-        )
+        on = sql("$blank AND $same", blank=gaps.is_blank("t"), same=gaps.matches(clean, "t", alias))
         joins.append((accepted_fills(store), alias, on))
         fill = gaps.typed(column("value", alias), clean.columns[name])
         values[name] = sql("COALESCE($own, $fill)", own=values[name], fill=fill)

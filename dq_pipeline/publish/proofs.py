@@ -9,7 +9,6 @@ from dq_pipeline.models.cache import VERDICTS
 from dq_pipeline.publish.final import MODEL_SOURCES
 from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.warehouse.sql import (
-    Relation,
     Sql,
     any_of,
     as_text,
@@ -69,28 +68,11 @@ class NoUnjudgedValues(RowRule):
                 margin=margin - 1e-9,
             )
         )
-        pair = joined_key([gaps.input_text(_AsShown.of(scope.relation)), scope.text(gaps.name)])
+        pair = joined_key([gaps.input_text(scope.relation), scope.text(gaps.name)])
         return sql(
             "$source IN ($models) AND ($score IS NULL OR NOT $judged)",
             source=scope.column(f"{gaps.name}_source"),
             models=MODEL_SOURCES,
             score=scope.column(f"{gaps.name}_judge_score"),
             judged=in_query(pair, accepted),
-        )
-
-
-class _AsShown(Relation):
-    """Final rows as the models saw them: without one another's fills."""
-
-    @classmethod
-    def of(cls, rows: Relation) -> "_AsShown":
-        return cls(rows.label, rows.source, rows.columns)
-
-    def text(self, wanted: str, of: str | None = None) -> Sql:
-        name = self.name_of(wanted)
-        if f"{name}_judge_score" not in self.columns:
-            return super().text(name, of)
-        score = column(f"{name}_judge_score", of)
-        return sql(
-            "CASE WHEN $score IS NULL THEN $text END", score=score, text=super().text(name, of)
         )

@@ -17,6 +17,7 @@ from dq_pipeline.warehouse.sql import (
     ColumnType,
     Relation,
     Sql,
+    all_of,
     column,
     concat,
     literal,
@@ -39,7 +40,9 @@ class Gaps:
         """What a model is shown: one column's text, or a `name: text` line for each of several."""
         assert self.rules.fill
         sources = self.rules.fill.sources
-        texts = [sql("NULLIF($text, '')", text=trimmed(rows.text(name, of))) for name in sources]
+        texts = [
+            sql("NULLIF($text, '')", text=trimmed(_as_given(rows, name, of))) for name in sources
+        ]
         if len(texts) == 1:
             return texts[0]
         lines = (
@@ -50,7 +53,20 @@ class Gaps:
 
     def within_value(self, rows: Relation, of: str | None = None) -> Sql:
         within = self.reference.within
-        return sql("COALESCE($group, '')", group=rows.text(within, of)) if within else sql("''")
+        return (
+            sql("COALESCE($group, '')", group=_as_given(rows, within, of)) if within else sql("''")
+        )
+
+    def matches(self, rows: Relation, of: str, listing: str) -> Sql:
+        """Joins rows to a table of proposals or decisions, which has the alias `listing`."""
+        own = {
+            "column_name": literal(self.name),
+            "input_text": self.input_text(rows, of),
+            "within_value": self.within_value(rows, of),
+        }
+        return all_of(
+            sql("$a = $b", a=column(name, listing), b=value) for name, value in own.items()
+        )
 
     def is_blank(self, of: str | None = None) -> Sql:
         """A cell that a correction emptied has a source. An unreadable one is no blank either."""
@@ -92,3 +108,15 @@ class Gaps:
             size=KNOWN_SAMPLE,
         )
         return [KnownRow(*row) for row in warehouse.rows(sample)]
+
+
+def _as_given(rows: Relation, wanted: str, of: str | None) -> Sql:
+    """A cell before any filling, so that filling one column leaves another's inputs the same."""
+    source = f"{rows.name_of(wanted)}_source"
+    if source not in rows.columns:
+        return rows.text(wanted, of)
+    return sql(
+        "CASE WHEN $source IN ('review', 'ai_fill') THEN NULL ELSE $text END",
+        source=rows.text(source, of),
+        text=rows.text(wanted, of),
+    )

@@ -1,0 +1,126 @@
+"""What people decided, and how it enters the clean table."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+
+from dq_pipeline.clean.changes import changed_cells
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.repair.gaps import Gaps
+from dq_pipeline.warehouse.sql import Relation, Sql, column, left_join, select, sql
+from dq_pipeline.warehouse.store import Ledger, Store
+
+
+class Decision(NamedTuple):
+    """`action` is `accept`, `correct`, `unknown` (cannot be told) or `undo`.
+
+    `origin` is `queue` or `audit`. The last decision on a column's input text stands.
+    """
+
+    decided_at: datetime
+    decision_id: str
+    decided_by: str
+    column_name: str
+    kind: str
+    input_text: str
+    within_value: str
+    action: str
+    value: str | None
+    origin: str
+
+    @property
+    def subject(self) -> tuple[str, str, str, str]:
+        return self.column_name, self.kind, self.input_text, self.within_value
+
+
+DECISIONS = Ledger("decisions", Decision)
+_IN_FORCE = Ledger("dq_decisions_in_force", Decision)
+
+
+def take_in(store: Store, decisions: Iterable[Decision]) -> int:
+    """Store those that are new, so that handing one over twice is harmless."""
+    stored = {decision.decision_id for decision in store.read(DECISIONS)}
+    new = [decision for decision in decisions if decision.decision_id not in stored]
+    store.append(DECISIONS, new)
+    return len(new)
+
+
+def standing_decisions(store: Store) -> list[Decision]:
+    last = {decision.subject: decision for decision in sorted(store.read(DECISIONS))}
+    return [decision for decision in last.values() if decision.action != "undo"]
+
+
+@dataclass(frozen=True)
+class Decided:
+    """Decisions as an overlay on the clean rows. One lapses with its text, or its value."""
+
+    store: Store
+    filled: Sequence[Gaps]
+
+    @cached_property
+    def in_force(self) -> list[Decision]:
+        references = {gaps.name: gaps.reference for gaps in self.filled}
+        return [
+            one
+            for one in (standing_decisions(self.store) if self.filled else ())
+            if one.column_name in references
+            and (
+                one.value is None
+                or one.value in references[one.column_name].allowed(one.within_value)
+            )
+        ]
+
+    def fingerprint(self) -> str:
+        sources = [gaps.rules.fill and gaps.rules.fill.sources for gaps in self._decided()]
+        return fingerprint([one.decision_id for one in self.in_force], sources)
+
+    def applied(self, rows: Relation) -> Relation:
+        self.store.ensure(DECISIONS)
+        if not self.in_force:
+            return rows
+        with self.store.replacing(_IN_FORCE.name, _IN_FORCE.columns) as table:
+            table.add(self.in_force)
+        outputs, joins = rows.all_columns("t"), []
+        for at, gaps in enumerate(self._decided()):
+            alias, source = f"d{at}", f"{gaps.name}_source"
+            on = sql(
+                "$blank AND $same", blank=gaps.is_blank("t"), same=gaps.matches(rows, "t", alias)
+            )
+            joins.append((self.store.table(_IN_FORCE.name), alias, on))
+            value = gaps.typed(column("value", alias), rows)
+            outputs[gaps.name] = sql("COALESCE($own, $value)", own=outputs[gaps.name], value=value)
+            outputs[source] = sql(
+                "CASE WHEN $decided IS NULL THEN $own ELSE 'review' END",
+                decided=column("decision_id", alias),
+                own=outputs[source],
+            )
+        query = select(outputs, rows.source)
+        for join in joins:
+            left_join(query, *join)
+        return Relation(rows.label, query, rows.columns)
+
+    def changes(self, clean: Relation) -> list[Sql]:
+        queries: list[Sql] = []
+        for gaps in self._decided():
+            query = changed_cells(
+                clean.source,
+                column_name=gaps.name,
+                before=None,
+                after=clean.text(gaps.name, "t"),
+                source="review",
+                reason=sql(
+                    "d.action || ' by ' || d.decided_by || ' at ' "
+                    "|| SUBSTRING(dq_timestamp_text(d.decided_at), 1, 19) || ' UTC'"
+                ),
+            )
+            left_join(query, self.store.table(_IN_FORCE.name), "d", gaps.matches(clean, "t", "d"))
+            queries.append(
+                query.where(sql("$source = 'review'", source=column(f"{gaps.name}_source", "t")))
+            )
+        return queries
+
+    def _decided(self) -> list[Gaps]:
+        names = {one.column_name for one in self.in_force}
+        return [gaps for gaps in self.filled if gaps.name in names]

@@ -1,0 +1,46 @@
+from datetime import datetime
+
+from dq_pipeline.project.steps import writing
+from dq_pipeline.repair.decisions import Decision, take_in
+
+
+def decide(bench, *decisions):
+    project = bench.project
+    made = [
+        Decision(
+            datetime(2026, 1, 1, at),
+            f"d{at}",
+            "reviewer",
+            "colour",
+            "blank",
+            text,
+            "",
+            action,
+            value,
+            "queue",
+        )
+        for at, (text, action, value) in enumerate(decisions)
+    ]
+    with writing(project, project.pipelines["t"]) as steps:
+        return take_in(steps.store, made), take_in(steps.store, made)
+
+
+def test_the_last_decision_on_a_text_beats_the_models_and_touches_only_blanks(bench):
+    bench.pipeline(
+        "key: id\ncolumns: {colour: {values: [red, blue], missing: '-', fill: {from: note}}}",
+        "id,colour,note\n1,-,sky\n2,red,sky\n3,,not red\n4,,blue\n5,,sky at dusk\n6,,rose\n",
+    )
+    stored = decide(
+        bench,
+        *[("sky", "correct", "red"), ("sky", "correct", "blue"), ("not red", "unknown", None)],
+        *[("blue", "correct", "red"), ("blue", "undo", None), ("rose", "correct", "pink")],
+    )
+    assert stored == (6, 0)
+    assert bench.run().facts["in_review"] == 2
+    assert bench.sql("SELECT colour, colour_source FROM judged_t ORDER BY id") == [
+        *[("blue", "review"), ("red", "source"), (None, "review"), ("blue", "ai_fill")],
+        *[(None, None), (None, None)],
+    ]
+    story = bench.dq("explain", "t", "1").stdout
+    assert "'-' → NULL (source: missing)" in story
+    assert "NULL → 'blue' (review: correct by reviewer at 2026-01-01 01:00:00 UTC)" in story
