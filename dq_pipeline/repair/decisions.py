@@ -89,7 +89,7 @@ class Decided:
                 "$blank AND $same", blank=gaps.is_blank("t"), same=gaps.matches(rows, "t", alias)
             )
             joins.append((self.store.table(_IN_FORCE.name), alias, on))
-            value = gaps.typed(column("value", alias), rows)
+            value = gaps.typed(column("value", alias), rows.columns[gaps.name])
             outputs[gaps.name] = sql("COALESCE($own, $value)", own=outputs[gaps.name], value=value)
             outputs[source] = sql(
                 "CASE WHEN $decided IS NULL THEN $own ELSE 'review' END",
