@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 from dq_pipeline.clean.changes import log_changes
@@ -82,7 +82,7 @@ class Cleaner:
         store.claim(store.pipeline)
         store.begin("clean")
         prepared = prepared_rows(raw, fields)
-        spelled = read_spellings(store, fields, prepared)
+        spelled = read_spellings(store, fields, partial(prepared_rows, raw))
         if corrections:
             corrections.upload(store)
         typing = Typing(

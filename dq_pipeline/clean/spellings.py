@@ -3,7 +3,7 @@
 This is why every engine folds and parses alike.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from dq_pipeline.clean import numbers
@@ -31,26 +31,34 @@ def context_of(field: Field, prepared: Relation, of: str | None = None) -> Sql:
     """What else decides the meaning of a spelling: see `Reader.read`."""
     if field.type != "text":
         return column("_load", of)
-    within = field.reader and field.reader.reference and field.reader.reference.within
+    within = _within(field)
     return sql("COALESCE($group, '')", group=prepared.text(within, of)) if within else sql("''")
 
 
-def read_spellings(store: Store, fields: Sequence[Field], prepared: Relation) -> dict[str, bool]:
+def read_spellings(
+    store: Store, fields: Sequence[Field], prepare: Callable[[Sequence[Field]], Relation]
+) -> dict[str, bool]:
     """Rewrite the spellings table. Returns its columns, and whether each has a problem."""
     read = {field.name: field for field in fields if field.reader}
+    # Each query names only the columns that it needs, or their size would grow with width squared.
+    cells = {name: prepare(fields if _within(f) else [f]) for name, f in read.items()}
     listed: dict[str, bool] = {}
     with spool(_FOUND) as found:
-        _survey(store, [_odd(field, prepared) for field in read.values()], read, found)
+        _survey(store, [_odd(field, cells[name]) for name, field in read.items()], read, found)
         # A decimal comma anywhere puts every decimal point in doubt.
         if _points_in_doubt(read, found):
             with spool(_FOUND) as points:
                 numeric = [field for field in read.values() if field.type in NUMBERS]
-                queries = [_pointed(field, prepared) for field in numeric if not _reads_all(field)]
+                queries = [_pointed(f, cells[f.name]) for f in numeric if not _reads_all(f)]
                 _survey(store, queries, read, points)
                 _write(store, read, [found, points], listed)
         else:
             _write(store, read, [found], listed)
     return listed
+
+
+def _within(field: Field) -> str | None:
+    return field.reader.reference.within if field.reader and field.reader.reference else None
 
 
 def _reads_all(field: Field) -> bool:
@@ -127,7 +135,7 @@ def _spellings(read: dict[str, Field], found: Spool) -> Iterator[Spelling]:
 
 def _group(read: dict[str, Field], field: Field, context: str) -> str:
     """A `within` value has aliases of its own."""
-    within = field.reader and field.reader.reference and field.reader.reference.within
+    within = _within(field)
     other = read.get(find_name(within or "", read) or "") if field.type == "text" else None
     reference = other and other.reader and other.reader.reference
     return (reference.match(context) if reference else None) or context

@@ -31,7 +31,8 @@ def prepared_rows(raw: Raw, fields: Sequence[Field]) -> Relation:
     outputs = {field.name: field.prepared(raw) for field in fields}
     types: dict[str, ColumnType] = {f.name: f.type if f.native else "text" for f in fields}
     outputs |= {name: column(name) for name in (*ORIGIN, "_load")}
-    return Relation(raw.rows.label, select(outputs, raw.rows.source), {**types, **ORIGIN})
+    read = raw.rows.only([*ORIGIN, "_load", *(name for field in fields for name in field.headers)])
+    return Relation(raw.rows.label, select(outputs, read.source), {**types, **ORIGIN})
 
 
 def has_fault(check_name: str, of: str | None = None) -> Sql:
