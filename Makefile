@@ -24,8 +24,10 @@ run: $(RUNTIME)
 ui: $(RUNTIME)
 	$(BIN)/dq ui --target $(TARGET) --port $(PORT)
 
+# Two deployment tests need programs that pip does not have, and are listed as skipped without them:
+# PostgreSQL's server (apt-get install postgresql) and docker-compose. See docs/deployment.md.
 test: $(EVERYTHING) $(EMULATOR)
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile -rfEs
 
 lint: $(EVERYTHING)
 	$(BIN)/ruff check .

@@ -3,3 +3,7 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+concurrency:
+  runs:
+    tag_concurrency_limits:
+      - {key: dq/queue, value: {applyLimitPerUniqueValue: true}, limit: 1}

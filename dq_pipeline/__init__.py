@@ -1,8 +1,23 @@
 """Load, check, repair and publish tables with Dagster."""
 
 import os
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dagster import Definitions
 
 # The libraries read these at import, so they are set before any of them is loaded.
 os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("SNOWFLAKE_DISABLE_PLATFORM_DETECTION", "true")
+
+# By name, or every module of the package would import Dagster and all the layers above its own.
+_COMPONENT = "dq_pipeline.orchestration.component"
+
+
+def load_definitions(project: str | Path | None = None, target: str | None = None) -> "Definitions":
+    """A project's definitions, for `Definitions.merge`. The defaults are those of the command."""
+    definitions: Definitions = import_module(_COMPONENT).load_definitions(project, target)
+    return definitions

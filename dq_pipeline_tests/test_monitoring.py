@@ -33,7 +33,8 @@ def ticker(bench):
     assert sensor.default_status == dg.DefaultSensorStatus.RUNNING
 
     def tick():
-        with dg.build_sensor_context(cursor=cursors[-1], definitions=definitions) as context:
+        instance = dg.DagsterInstance.ephemeral()
+        with dg.build_sensor_context(instance, cursors[-1], definitions=definitions) as context:
             result = sensor.evaluate_tick(context)
         cursors.append(result.cursor)
         return [request.run_key for request in result.run_requests]

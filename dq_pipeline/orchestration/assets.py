@@ -12,9 +12,11 @@ from dq_pipeline.checks import history
 from dq_pipeline.clean.build import clean_table
 from dq_pipeline.load.raw import whole_raw_table
 from dq_pipeline.orchestration.asset_checks import check_results, check_specs
+from dq_pipeline.orchestration.grade import grade_metadata
 from dq_pipeline.orchestration.keys import Keys
 from dq_pipeline.orchestration.metadata import table_metadata, table_of
 from dq_pipeline.orchestration.resources import RESOURCE_KEY, failure, steps_of
+from dq_pipeline.orchestration.schedules import freshness_policy
 from dq_pipeline.project.pipeline import Pipeline, Step
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.steps import Steps
@@ -59,7 +61,7 @@ def _fill(steps: Steps) -> Metadata:
     step, cost = steps.filling.build()
     cells = {name: step.facts["rows"].get(name, 0) for name in ("accepted", "in_review", "pending")}
     table = steps.store.relation(AI_FILLS.name, AI_FILLS.columns)
-    return {**table_metadata(steps, table), **cells, **cost}
+    return {**table_metadata(steps, table), **cells, **cost, **grade_metadata(steps.store)}
 
 
 def _published(steps: Steps) -> Metadata:
@@ -127,6 +129,7 @@ class PipelineAssets:
         return list(dict.fromkeys(Keys.of(table.pipeline).of_step(table.step) for table in tables))
 
     def _spec(self, key: dg.AssetKey, deps: Sequence[dg.AssetKey], about: str) -> dg.AssetSpec:
+        last = self._keys.published if self._pipeline.publishes else self._keys.results
         return dg.AssetSpec(
             key,
             deps=deps,
@@ -134,6 +137,7 @@ class PipelineAssets:
             group_name=self._pipeline.name,
             kinds={self._project.target.warehouse.type},
             skippable=True,
+            freshness_policy=freshness_policy(self._pipeline) if key == last else None,
         )
 
     def _asset(

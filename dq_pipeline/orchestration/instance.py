@@ -4,10 +4,20 @@ import os
 from pathlib import Path
 
 from dq_pipeline.config.errors import ConfigError
+from dq_pipeline.orchestration.overlap import QUEUE_TAG
 from dq_pipeline.project.project import Project
 
 # "nux" is the newsletter form that covers the UI on a first visit.
-_SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
+_SETTINGS = f"""\
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+concurrency:
+  runs:
+    tag_concurrency_limits:
+      - {{key: {QUEUE_TAG}, value: {{applyLimitPerUniqueValue: true}}, limit: 1}}
+"""
 
 
 def dagster_home(project: Project) -> Path:

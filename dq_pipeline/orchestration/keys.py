@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import dagster as dg
 
+from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.project.pipeline import Pipeline, Step
 
 
@@ -30,4 +31,9 @@ class Keys(NamedTuple):
         names = f"raw_{name}", name, "quality_results", "ai_fills", f"judged_{name}"
         raw, *others = (dg.AssetKey([*prefix, one]) for one in names)
         upstream = dg.AssetKey.from_user_string(source.asset) if source.asset else None
+        if upstream in others or (upstream == raw and not source.table):
+            raise ConfigError(
+                f"{pipeline.path}: `source.asset` is {source.asset}, the key of one of this "
+                "pipeline's own assets. Set `schema`, which prefixes their keys."
+            )
         return cls(upstream, upstream if upstream and source.table else raw, *others)

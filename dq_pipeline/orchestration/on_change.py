@@ -3,6 +3,7 @@
 import dagster as dg
 
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.orchestration.overlap import wait_for_unfinished
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.schedule import ON_CHANGE
@@ -30,9 +31,12 @@ def on_change_sensor(project: Project, pipeline: Pipeline, job: str) -> dg.Senso
             return dg.SkipReason("The source has not changed.")
         # With the count, a return to earlier content has a run key of its own.
         change = f"{int(count) + 1 if count.isdecimal() else 1}:{version}"
-        context.update_cursor(change)
         if not count and ON_CHANGE not in pipeline.schedule:
+            context.update_cursor(change)
             return dg.SkipReason("Watching for files that arrive from now on.")
+        if skip := wait_for_unfinished(context.instance, job):
+            return skip  # The cursor stays, so a later tick still sees the change.
+        context.update_cursor(change)
         return dg.RunRequest(run_key=change)
 
     return sensor

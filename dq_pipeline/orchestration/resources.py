@@ -10,6 +10,7 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.steps import Steps
+from dq_pipeline.warehouse.base import WarehouseHeld, WarehouseUnavailable
 
 RESOURCE_KEY = "dq_warehouse"
 
@@ -37,7 +38,9 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
         self._held.clear()
 
     @contextmanager
-    def steps(self, project: Project, pipeline: Pipeline, run_id: str) -> Iterator[Steps]:
+    def steps(
+        self, project: Project, pipeline: Pipeline, run_id: str, retried: int
+    ) -> Iterator[Steps]:
         """The pipeline stays held until the run ends; the connection, until the step does."""
         if self.target != project.target_name:
             raise failure("Choose the target with --target or DQ_TARGET, not in the Launchpad.")
@@ -51,6 +54,13 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
                 steps.store.confirm_hold = self._held[pipeline.name]
                 yield steps
         except DqError as error:
+            waited = isinstance(error, WarehouseHeld)
+            if (
+                isinstance(error, WarehouseUnavailable)
+                and not waited
+                and retried < settings.retries
+            ):
+                raise dg.RetryRequested(settings.retries, 2 * 4**retried) from error
             raise failure(str(error)) from None
 
 
@@ -64,4 +74,4 @@ def steps_of(
     pipeline: Pipeline,
 ) -> AbstractContextManager[Steps]:
     resource: WarehouseResource = getattr(context.resources, RESOURCE_KEY)
-    return resource.steps(project, pipeline, context.run.run_id)
+    return resource.steps(project, pipeline, context.run.run_id, context.retry_number)

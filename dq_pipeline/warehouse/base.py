@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+from pydantic import Field
 from sqlglot import exp
 
 from dq_pipeline.config.errors import DqError, nearest
@@ -37,6 +38,10 @@ class WarehouseUnavailable(WarehouseError):
     """A fault that may pass, such as a dropped connection."""
 
 
+class WarehouseHeld(WarehouseUnavailable):
+    """Someone else has it, and the wait is over."""
+
+
 class StoredColumn(NamedTuple):
     name: str
     type: ColumnType
@@ -56,6 +61,8 @@ class WarehouseSettings(Settings):
     type: str
     wait: Duration = "1h"  # type: ignore[assignment]
     """How long a run queues behind another before it gives up."""
+    retries: int = Field(default=3, ge=0, le=6)
+    """How often a step is tried again after a passing fault."""
 
     model_config = {"validate_default": True}
 

@@ -1,7 +1,9 @@
 """DuckDB, through dagster-duckdb."""
 
 import os
+import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +22,7 @@ from dq_pipeline.warehouse.base import (
     TableStatistics,
     Warehouse,
     WarehouseError,
+    WarehouseHeld,
     WarehouseSettings,
     WarehouseUnavailable,
     naive_utc,
@@ -29,6 +32,7 @@ from dq_pipeline.warehouse.regex import NOT_TITLE_CASE
 from dq_pipeline.warehouse.sql import Columns, ColumnType, Sql, literal, sql
 
 _MAX_BITS = 500_000_000
+_CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "custom_user_agent": "dagster"}
 
 
 class DuckDBSettings(WarehouseSettings, name="duckdb"):
@@ -175,16 +179,32 @@ class DuckDB(Warehouse):
 
             self._connections.enter_context(self._turn("file"))
             path = str(self._settings.path)
-            config: dict[str, Any] = {"autoinstall_known_extensions": False}
-            # The resource would retry for 103 seconds on a file that another program holds.
-            self._open = self._connections.enter_context(
-                DuckDBResource(database=path, connection_config=config).get_connection()
-                if self.queues
-                else duckdb.connect(path, config=config)
-            )
+            # Alone, the resource would retry in silence for 103 seconds, whatever the cause.
+            with self._wait_for_other_programs(path):
+                resource = DuckDBResource(database=path, connection_config=_CONFIG)
+                self._open = self._connections.enter_context(resource.get_connection())
             self._open.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             self._open.execute("SET memory_limit = ?", [self._settings.memory_limit])
         return self._open
+
+    def _wait_for_other_programs(self, path: str) -> duckdb.DuckDBPyConnection:
+        deadline = time.monotonic() + self._settings.wait.total_seconds() * self.queues
+        announced = None
+        while True:
+            try:
+                return duckdb.connect(path, config=_CONFIG)
+            except duckdb.IOException as error:
+                if "Could not set lock" not in str(error):
+                    raise
+                named = re.search(r"held in (.*?\(PID \d+\)|PID \d+)", str(error))
+                holder = named[1] if named else "another program"
+            if time.monotonic() >= deadline:
+                self.release()
+                raise WarehouseHeld(f"{path} is held by {holder}.")
+            if holder != announced:
+                print(f"Waiting for {path}, held by {holder}.", file=sys.stderr)
+                announced = holder
+            time.sleep(0.5)
 
     @contextmanager
     def _turn(self, name: str) -> Iterator[None]:
@@ -206,7 +226,7 @@ class DuckDB(Warehouse):
                 print(f"Waiting for {path}, held by {_read(holder)}.", file=sys.stderr)
                 lock.acquire(timeout=self._settings.wait.total_seconds())
         except Timeout:
-            raise WarehouseUnavailable(f"{path} is held by {_read(holder)}.") from None
+            raise WarehouseHeld(f"{path} is held by {_read(holder)}.") from None
         try:
             details = "".join(f", {key} {value}" for key, value in self.tags.items())
             with suppress(OSError):

@@ -10,7 +10,12 @@ from uuid import uuid4
 
 from sqlglot import exp
 
-from dq_pipeline.warehouse.base import Warehouse, WarehouseError, WarehouseUnavailable
+from dq_pipeline.warehouse.base import (
+    Warehouse,
+    WarehouseError,
+    WarehouseHeld,
+    WarehouseUnavailable,
+)
 from dq_pipeline.warehouse.sql import cast, select, sql, table
 
 LEASE_SECONDS = 120.0
@@ -53,7 +58,7 @@ class Lease:
         with self._turn:
             self._update(self._me, "holder = $me")
             if (holder := self._holder()) != self._me:
-                raise WarehouseUnavailable(f"{self._schema} was taken over by {holder or 'a run'}.")
+                raise WarehouseHeld(f"{self._schema} was taken over by {holder or 'a run'}.")
 
     def _acquire(self, deadline: float) -> None:
         warehouse = self._warehouse
@@ -71,7 +76,7 @@ class Lease:
             if (holder := self._holder()) == self._me:
                 return
             if time.monotonic() >= deadline:
-                raise WarehouseUnavailable(f"{self._schema} is held by {holder}.")
+                raise WarehouseHeld(f"{self._schema} is held by {holder}.")
             if not announced:
                 print(f"Waiting for {self._schema}, held by {holder}.", file=sys.stderr)
                 announced = True
