@@ -1,5 +1,7 @@
 """`dq doctor`."""
 
+from itertools import chain
+
 import click
 
 from dq_pipeline.cli.options import json_option, project_options
@@ -9,17 +11,21 @@ from dq_pipeline.project.project import Project
 
 
 @click.command()
+@click.option("--alert", is_flag=True, help="Send a test alert to every destination.")
 @project_options
 @json_option
-def doctor(folder: str | None, target: str | None, as_json: bool) -> None:
-    """Try the target's warehouse and models, in a scratch schema that is then dropped.
+def doctor(alert: bool, folder: str | None, target: str | None, as_json: bool) -> None:
+    """Try the target's warehouse, models and alerts. It works in a scratch schema, then drops it.
 
     \b
     Example:
-      dq doctor --target prod
+      dq doctor --target prod --alert
     """
+    from dq_pipeline.alerts.trial import try_destinations  # Apprise is slow to import.
+
+    project = Project.load(folder, target)
     trials = []
-    for trial in examine(Project.load(folder, target)):
+    for trial in chain(examine(project), try_destinations(project, send=alert)):
         trials.append(trial)
         detail = f": {trial.detail}" if trial.detail else ""
         say(f"{'ok  ' if trial.ok else 'FAIL'}  {trial.name}{detail}", err=as_json)

@@ -55,7 +55,12 @@ class Project:
         name = _chosen_target(file, settings, target or os.environ.get("DQ_TARGET"))
         given = file.with_environment(settings.targets[name], "targets", name)
         chosen = file.parse(Target, given, "targets", name)
-        return cls(root, name, chosen, _read_pipelines(file, settings, chosen))
+        pipelines = _read_pipelines(file, settings, chosen)
+        for at, destination in enumerate(chosen.alerts):
+            for unknown in (one for one in destination.pipelines if one not in pipelines):
+                problem = f"there is no pipeline '{unknown}'. {nearest(unknown, pipelines)}"
+                raise file.error(problem, "targets", name, "alerts", at, "pipelines")
+        return cls(root, name, chosen, pipelines)
 
     @property
     def state_folder(self) -> Path:

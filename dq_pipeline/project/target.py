@@ -1,12 +1,14 @@
 """A target in `dq.yaml`: where a project runs, and with which models."""
 
+from datetime import timedelta
 from typing import Annotated, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, model_validator
 
-from dq_pipeline.config.settings import OneOrMore, Settings, mistake
+from dq_pipeline.config.settings import Duration, OneOrMore, Settings, mistake
 from dq_pipeline.models.base import MODELS, ModelSettings
 from dq_pipeline.models.builtin import BuiltinSettings
+from dq_pipeline.project.destination import Destination, with_names
 from dq_pipeline.warehouse.base import WAREHOUSES, WarehouseSettings
 
 AnyModel = Annotated[ModelSettings, PlainValidator(MODELS.read)]
@@ -17,6 +19,14 @@ class Target(Settings):
     filler: OneOrMore[AnyModel] = Field([BuiltinSettings(type="builtin")], min_length=1)
     """Cheapest first: what one leaves open, or the judge rejects, goes to the next."""
     judge: AnyModel = BuiltinSettings(type="builtin")
+    alerts: Annotated[OneOrMore[Destination], AfterValidator(with_names)] = []
+    """With none, alerts go to the log."""
+    dagster_url: str = Field("http://localhost:3000", pattern=r"^https?://\S+$")
+    """Where people open Dagster's UI, for the links in alerts."""
+    alert_interval: Duration = timedelta(seconds=30)
+    """How often finished runs are read, and a destination that is down is tried again."""
+    overdue_after: Duration = timedelta(hours=1)
+    """A scheduled pipeline has stopped if no run has finished this long after one was due."""
 
     @model_validator(mode="after")
     def _judge_is_another_model(self) -> Self:
