@@ -25,6 +25,12 @@ from dq_pipeline.project.project import Project
         ("checks: [row_count: {fail: {above: 1, below: 5}}]", 3, "Swap them"),
         ("checks: [row_count: {where: 'a > '}]", 3, "not valid SQL"),
         ("checks: [row_count: {where: '1; DROP TABLE t'}]", 3, "exactly one"),
+        (
+            "columns:\n  a: {values: [x], fill: {from: c}}\n"
+            "  b: {values: {file: b.csv, within: {a: a}}, fill: {from: c}}",
+            5,
+            "could contradict",
+        ),
         ("corrections: fixes.csv", 3, "need the pipeline's `key`"),
         ("timezone: Europe/Pari", 3, "Europe/Paris"),
         ("key: [a\nowner: b", 4, "not YAML"),

@@ -48,9 +48,11 @@ class Check(Settings):
     by: OneOrMore[Text] = []
     """Check each group of these columns."""
     stage: Stage = "clean"
+    """The table to check: as loaded, cleaned, or about to be published."""
     block: bool = False
     """A fail stops what follows."""
     notify: bool = True
+    """False sends no alert."""
 
     kind: ClassVar[str] = "standing"
     applies_to: ClassVar[Literal["column", "table", "both"]] = "column"
@@ -166,6 +168,7 @@ class RowRule(Check):
     quarantine: bool = False
     """Hold back the rows that break it."""
     ignore_null: bool = False
+    """NULL passes."""
 
     counted: ClassVar[str] = "bad rows"
 

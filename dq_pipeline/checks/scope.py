@@ -144,7 +144,9 @@ class Scope:
 
     def key(self, name: str | None = None) -> Sql:
         """The column in a form that every engine can group and partition by."""
-        return self.text(name) if self.type(name) in ("float", "other") else self.column(name)
+        if self.type(name) in ("float", "other"):
+            return self.relation.identity(self._name(name))
+        return self.column(name)
 
     @cached_property
     def groups(self) -> list[Sql]:

@@ -108,7 +108,7 @@ def content_totals(store: Store, table: Relation) -> tuple[int, str | None]:
 
 
 def _content(table: Relation) -> Sql:
-    return joined_key(table.text(name) for name in table.columns)
+    return joined_key(map(table.identity, table.columns))
 
 
 def _table_rows(table: Relation) -> Raw:

@@ -14,14 +14,15 @@ from dq_pipeline.checks.base import AnyCheck, Check
 from dq_pipeline.checks.limits import Allowance, Tolerance
 from dq_pipeline.checks.result import Stage
 from dq_pipeline.checks.scope import Window
-from dq_pipeline.clean.settings import Cleaning, type_check_name
-from dq_pipeline.config.names import name_key
+from dq_pipeline.clean.settings import Cleaning, ValueList, type_check_name
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.config.settings import OneOrMore, mistake
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.project.schedule import Trigger
 from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
 from dq_pipeline.publish.views import View
 from dq_pipeline.repair.fill import ModelsAnswer
+from dq_pipeline.repair.grade import PrecisionCertified
 from dq_pipeline.repair.settings import RepairRules
 
 _OWN_TABLES = (
@@ -157,6 +158,8 @@ class Pipeline(Cleaning):
         if self.filled:
             yield "fills", ModelsAnswer(name="models_answer", stage="judged")
             yield "judged", NoUnjudgedValues(name="no_unjudged_values", stage="judged", block=True)
+        if any(rules.fill and rules.fill.min_precision for rules in self.columns.values()):
+            yield "fills", PrecisionCertified(name="precision_certified", stage="judged")
         if self.publishes:
             yield "judged", RowBalance(name="row_balance", stage="judged", block=True)
 
@@ -182,6 +185,12 @@ class Pipeline(Cleaning):
                     raise mistake(problem, "columns", name)
             if rules.fill and name_key(name) in map(name_key, rules.fill.sources):
                 raise mistake("a column cannot be filled from itself", "columns", name, "fill")
+            within = rules.values.within if isinstance(rules.values, ValueList) else {}
+            if rules.fill and (group := find_name(next(iter(within), ""), self.filled)):
+                problem = (
+                    f"'{group}' narrows this column, so their fills could contradict each other"
+                )
+                raise mistake(f"{problem}. Fill only one of them.", "columns", name, "fill")
         self._attach_checks()
         return self
 

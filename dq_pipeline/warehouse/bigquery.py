@@ -174,7 +174,7 @@ class BigQuery(CloudWarehouse):
                 source_format="PARQUET",
                 create_disposition="CREATE_NEVER",
                 write_disposition="WRITE_APPEND",
-                column_name_character_map="STRICT",  # Names such as `ship city` stay as they are.
+                column_name_character_map="STRICT",  # Names such as `ship date` stay as they are.
                 schema=[SchemaField(name, kind) for name, _, kind in self._as_stored(columns)],
                 **self._job_options(),
             )

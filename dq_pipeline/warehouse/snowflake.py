@@ -127,6 +127,9 @@ class Snowflake(CloudWarehouse):
         if stored.engine_type.startswith(("TIMESTAMP_TZ", "TIMESTAMP_LTZ")):
             # A cast alone would keep the wall-clock time and drop the offset.
             value = filled_in("CONVERT_TIMEZONE('UTC', $a)", self.dialect, {"a": value})
+        if "COLLATE" in stored.engine_type:
+            # A collation changes what is equal, and the regex functions refuse one.
+            value = filled_in("COLLATE($a, '')", self.dialect, {"a": value})
         return cast(value, stored.type) if stored.type in ("text", "timestamp") else value
 
     def run(self, statement: str) -> Iterator[list[Row]]:

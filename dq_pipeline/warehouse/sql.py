@@ -198,6 +198,13 @@ class Relation:
         name = self.name_of(wanted)
         return as_text(column(name, of), self.columns[name])
 
+    def identity(self, wanted: str) -> Sql:
+        """A text that differs whenever the value does, though not the same on every engine."""
+        name = self.name_of(wanted)
+        if self.columns[name] != "float":
+            return self.text(name)
+        return sql("CASE WHEN $x IS NOT NULL THEN dq_float_identity($x) END", x=column(name))
+
     def all_columns(self, of: str | None = None) -> dict[str, Sql]:
         return {name: column(name, of) for name in self.columns}
 

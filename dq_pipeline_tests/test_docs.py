@@ -1,0 +1,48 @@
+"""The docs' own examples."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from dq_pipeline.cli import main
+from dq_pipeline.config.yaml_file import YamlFile
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.project import ProjectFile
+from dq_pipeline.project.target import Target
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+WHOLE_FILES = [
+    pytest.param(block, id=f"{path.stem}-{at}")
+    for path, text in sorted(PAGES.items())
+    for at, block in enumerate(re.findall(r"```yaml\n(.*?)```", text, re.DOTALL))
+    if re.search(r"^(name|targets):", block, re.MULTILINE)
+]
+
+
+@pytest.mark.parametrize("block", WHOLE_FILES)
+def test_a_file_shown_in_the_docs_is_valid(block, tmp_path):
+    (tmp_path / "shown.yaml").write_text(re.sub(r"\$\{\w+\}", "json://localhost", block), "utf-8")
+    file = YamlFile(tmp_path / "shown.yaml")
+    if "targets" in file.data:
+        targets = file.parse(ProjectFile, file.data).targets
+        assert [file.parse(Target, given, "targets", name) for name, given in targets.items()]
+    else:
+        assert Pipeline.read(file).name
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    linked = {
+        (path, (path.parent / link).resolve())
+        for path, text in PAGES.items()
+        for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text)
+    }
+    assert [pair for pair in linked if not pair[1].exists()] == []
+    assert set(ROOT.glob("docs/*.md")) <= {to for page, to in linked if page.name == "README.md"}
+
+
+def test_every_command_is_documented_and_has_an_example():
+    for name in main.list_commands(None):
+        assert f"`dq {name}" in PAGES[ROOT / "docs/commands.md"]
+        assert "Example" in main.get_command(None, name).help
