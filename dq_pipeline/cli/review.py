@@ -1,0 +1,122 @@
+"""`dq review`."""
+
+import getpass
+import io
+import socket
+from pathlib import Path
+
+import click
+import uvicorn
+from pydantic import ValidationError
+
+from dq_pipeline.cli.options import project_options
+from dq_pipeline.cli.output import say
+from dq_pipeline.config.errors import ConfigError, DqError
+from dq_pipeline.load.options import ReadOptions
+from dq_pipeline.project.project import Project
+from dq_pipeline.review.access import Access
+from dq_pipeline.review.address import PORT
+from dq_pipeline.review.desk import open_desk
+from dq_pipeline.review.page import ReviewPage
+from dq_pipeline.review.sheet import import_sheet, write_sheet
+
+_name_option = click.option(
+    "--name", default=getpass.getuser, help="Stored with each decision. Default: your login name."
+)
+
+
+@click.group(invoke_without_command=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=PORT, show_default=True)
+@click.option("--host", default="127.0.0.1", help="Any address but loopback needs a token.")
+@click.option("--token", envvar="DQ_REVIEW_TOKEN", default="", help="Default: DQ_REVIEW_TOKEN.")
+@click.option("--allow-host", metavar="NAME", multiple=True, help="A DNS name of this page.")
+@_name_option
+@project_options
+@click.pass_context
+def review(
+    context: click.Context,
+    port: int,
+    host: str,
+    token: str,
+    allow_host: tuple[str, ...],
+    name: str,
+    folder: str | None,
+    target: str | None,
+) -> None:
+    """Serve the page where people settle what the models left open.
+
+    \b
+    Example:
+      dq review --port 3100
+    """
+    if command := context.invoked_subcommand:
+        context.default_map = {command: {"name": name, "folder": folder, "target": target}}
+        return
+    page = ReviewPage(Project.load(folder, target), Access(host, token, allow_host), name)
+    family, shown = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise ConfigError(f"Cannot listen on {shown}:{port}: {error.strerror}.") from None
+    say(f"Reviewing at http://{shown}:{listener.getsockname()[1]}")
+    uvicorn.Server(uvicorn.Config(page.app(), log_level="warning")).run([listener])
+
+
+@review.command("export")
+@click.argument("pipeline", default="")
+@click.option("--audit", is_flag=True, help="The audit's items, without the judge's opinion.")
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A new file. Default: standard output.",
+)
+@project_options
+def export_items(
+    pipeline: str, audit: bool, out: Path | None, folder: str | None, target: str | None
+) -> None:
+    """Write the open items as CSV, with empty `decision` and `value` columns.
+
+    \b
+    Example:
+      dq review export orders --out open.csv
+    """
+    project = Project.load(folder, target)
+    project.select([pipeline] if pipeline else [])
+    with open_desk(project) as desk:
+        items = desk.items("audit" if audit else "queue", pipeline)
+    sheet = io.StringIO()
+    write_sheet(sheet, items, audit=audit)
+    if out is None:
+        click.echo(sheet.getvalue().encode(), nl=False)
+        return
+    try:
+        with out.open("xb") as file:  # An existing file may hold answers not yet imported.
+            file.write(sheet.getvalue().encode())
+    except OSError as error:
+        raise DqError(f"{out} cannot be written: {error.strerror}.") from None
+    say(f"Open items written to {out}: {len(items):,}.")
+
+
+@review.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--encoding", default="utf-8", show_default=True, help="Of a CSV file.")
+@_name_option
+@project_options
+def import_decisions(
+    file: Path, encoding: str, name: str, folder: str | None, target: str | None
+) -> None:
+    """Store the decisions in an exported sheet: all of them, or none.
+
+    In `decision`, write accept or unknown; or write the right value in `value`.
+
+    \b
+    Example:
+      dq review import open.xlsx && dq run
+    """
+    try:
+        options = ReadOptions(encoding=encoding, multiline=True)
+    except ValidationError:
+        raise ConfigError(f"Unknown encoding '{encoding}'. Try cp1252 or utf-16.") from None
+    stored = import_sheet(Project.load(folder, target), file, options, name)
+    say(f"New decisions: {stored:,}. The next run publishes them.")

@@ -1,0 +1,28 @@
+"""The sensor that publishes what people decide."""
+
+import dagster as dg
+
+from dq_pipeline.orchestration.overlap import wait_for_unfinished
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.project import Project
+from dq_pipeline.review.desk import open_desk
+
+
+def decisions_sensor(project: Project, pipeline: Pipeline, job: str) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=f"{pipeline.name}_on_review",
+        job_name=job,
+        description=f"Runs {pipeline.name} when people have decided something.",
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        minimum_interval_seconds=60,
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        with open_desk(project) as desk:
+            waiting = desk.inbox(pipeline.name)
+        if not waiting:
+            return dg.SkipReason("No decision is waiting.")
+        # Dagster starts one run for a key, so a pipeline that fails is not run over and over.
+        request = dg.RunRequest(run_key=f"{len(waiting)}:{waiting[-1].decision_id}")
+        return wait_for_unfinished(context.instance, job) or request
+
+    return sensor

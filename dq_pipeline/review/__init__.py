@@ -1,0 +1,1 @@
+"""Where people settle what the models left open."""
