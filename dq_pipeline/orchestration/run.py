@@ -9,6 +9,7 @@ from filelock import FileLock
 
 from dq_pipeline.orchestration.definitions import job_name, project_definitions
 from dq_pipeline.orchestration.instance import dagster_home
+from dq_pipeline.orchestration.run_reports import TARGET_TAG
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 
@@ -39,10 +40,11 @@ def open_instance(project: Project) -> dg.DagsterInstance:
 
 def run_pipelines(project: Project, pipelines: Sequence[Pipeline]) -> Iterator[RunReport]:
     definitions = project_definitions(project)
+    tags = {TARGET_TAG: project.target_name}
     with open_instance(project) as instance:
         for pipeline in pipelines:
             job = definitions.resolve_job_def(job_name(pipeline.name))
-            result = job.execute_in_process(QUIET, instance=instance, raise_on_error=False)
+            result = job.execute_in_process(QUIET, instance, raise_on_error=False, tags=tags)
             yield report_of(pipeline, result)
 
 
