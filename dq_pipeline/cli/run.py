@@ -47,6 +47,8 @@ def _summarize(report: RunReport, *, err: bool) -> None:
         cells += f", {facts['pending']:,} pending"
         calls = f"{facts['filler_calls']:,} filler and {facts['judge_calls']:,} judge calls"
         say(f"  fills   {cells}; {calls}", err=err)
+    for line in facts.get("grade", "").splitlines():
+        say(f"  grade   {line}", err=err)
     for line in facts.get("skipped_files", "").splitlines():
         say(f"  skipped {line}", err=err)
     statuses = Counter(str(check.metadata["status"].value) for check in report.checks)

@@ -1,5 +1,6 @@
 """Standing checks that prove the promises on every build."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from dq_pipeline.checks.base import Check, Figures, RowRule
@@ -18,6 +19,8 @@ from dq_pipeline.warehouse.sql import (
     select,
     sql,
 )
+
+_NO_SCORE_CLEARS = 2.0
 
 
 class Balance(NamedTuple):
@@ -40,7 +43,7 @@ class RowBalance(Check):
 
 
 class NoUnjudgedValues(RowRule):
-    """Every published model value has a stored verdict that accepts it."""
+    """Every published model value has a stored verdict that accepts it, at any certified score."""
 
     counted = "model values without an accepting verdict"
     uses_window = False
@@ -53,9 +56,17 @@ class NoUnjudgedValues(RowRule):
     def broken(self, scope: Scope) -> Sql:
         return self.breaks(scope)
 
-    def _unjudged(self, scope: Scope, gaps: Gaps, threshold: float, margin: float) -> Sql:
+    def _unjudged(
+        self,
+        scope: Scope,
+        gaps: Gaps,
+        threshold: float,
+        margin: float,
+        certified: Mapping[str, float | None],
+    ) -> Sql:
         """Checked against the verdicts as the judge gave them, not against `ai_fills`."""
         store, kind = scope.context.store, scope.type(gaps.name)
+        least = certified.get(gaps.name, threshold)
         value = as_text(gaps.typed(column("value"), kind), kind)
         accepted = select(
             {"pair": joined_key([column("input_text"), value])},
@@ -64,7 +75,7 @@ class NoUnjudgedValues(RowRule):
             sql(
                 "column_name = $name AND score >= $threshold AND score - rival_score >= $margin",
                 name=gaps.name,
-                threshold=threshold,
+                threshold=_NO_SCORE_CLEARS if least is None else max(least, threshold),
                 margin=margin - 1e-9,
             )
         )

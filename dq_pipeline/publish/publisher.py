@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from dq_pipeline.checks.base import Check, RowRule
 from dq_pipeline.checks.evaluate import evaluate
@@ -25,6 +26,7 @@ from dq_pipeline.publish.final import (
 )
 from dq_pipeline.publish.proofs import Balance
 from dq_pipeline.repair.gaps import Gaps
+from dq_pipeline.repair.grade import certified_thresholds
 from dq_pipeline.repair.proposals import AI_FILLS, REVIEW_QUEUE
 from dq_pipeline.warehouse.sql import Relation, Sql, column, select, sql
 from dq_pipeline.warehouse.store import Step, Store
@@ -66,6 +68,10 @@ class Publisher:
     def store(self) -> Store:
         return self.context.store
 
+    @property
+    def _bar(self) -> list[Any]:
+        return [*self.judge_bar, certified_thresholds(self.store)]
+
     def fingerprint(self) -> str:
         steps = [self.store.step(name) for name in ("clean", "fill")[: 1 + bool(self.filled)]]
         # What these rules hold back can change while the table does not.
@@ -105,7 +111,7 @@ class Publisher:
             published = Relation(name, aside, split.published_columns)
             quarantine = store.build_aside(QUARANTINE, split.quarantined(unparsed))
             balance = self._balance(aside, quarantine)
-            scopes = self._scopes(checks, published, quarantine, lambda: balance, self.judge_bar)
+            scopes = self._scopes(checks, published, quarantine, lambda: balance, self._bar)
             publication = self._checked(scopes)
             had_rows = store.has(name) and store.warehouse.count(store.table(name)) > 0
             publication.refusals += gate.too_much_lost(balance, had_rows, self.max_quarantined)
@@ -122,7 +128,7 @@ class Publisher:
         published: Relation,
         quarantine: Sql,
         balance: Callable[[], Balance],
-        judge_bar: Sequence[float],
+        judge_bar: Sequence[Any],
     ) -> list[tuple[Check, Scope]]:
         facts = {"balance": balance, "filled": self.filled, "bar": judge_bar}
         context = replace(self.context, facts=facts)
@@ -183,12 +189,13 @@ class Publisher:
             quarantine_columns=split.quarantine_columns,
             balance=balance,
             filled=filled,
-            judge_bar=self.judge_bar,
+            judge_bar=self._bar,
         )
 
     def _forget_fills(self) -> None:
         self.store.begin("fill")
         self.store.drop(gate.PUBLISHED_FILLS)
+        self.store.remember(current_audits=None)
         self.store.ensure(REVIEW_QUEUE)
         for ledger in (AI_FILLS, REVIEW_QUEUE):
             if self.store.owns(ledger.name):

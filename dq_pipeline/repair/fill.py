@@ -1,7 +1,7 @@
 """The fill step."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from dq_pipeline.checks.base import Check, Figures
@@ -11,6 +11,8 @@ from dq_pipeline.clean.build import clean_table
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.models.base import ModelSettings, Task
 from dq_pipeline.models.cache import ANSWERS, VERDICTS
+from dq_pipeline.repair.audit import Audit, Labels, audit_labels, keep_audits, stored_audits
+from dq_pipeline.repair.auditor import Auditor, candidate
 from dq_pipeline.repair.gaps import INPUT_COLUMNS, Gaps
 from dq_pipeline.repair.panel import Input, Panel
 from dq_pipeline.repair.proposals import AI_FILLS, REVIEW_QUEUE, OpenItem, Proposal
@@ -36,6 +38,7 @@ class Filling:
             [[f.type, f.label, *map(f.fill_prompt_hash, tasks)] for f in self.fillers],
             [self.judge.type, self.judge.label, *map(self.judge.judge_prompt_hash, tasks)],
             [self.judge.threshold, self.judge.margin],
+            [label.decision_id for label in audit_labels(self.store).values()],
         )
 
     def build(self) -> tuple[Step, dict[str, int]]:
@@ -59,19 +62,39 @@ class Filling:
         store.ensure(VERDICTS)
         rows: Counter[str] = Counter()
         errors: Counter[str] = Counter()
+        audits, labels = stored_audits(store), audit_labels(store)
+        auditors = {gaps.name: self._auditor(gaps, audits, labels) for gaps in self.gaps}
         with (
             store.replacing(AI_FILLS.name, AI_FILLS.columns) as fills,
             store.replacing(REVIEW_QUEUE.name, REVIEW_QUEUE.columns) as queue,
         ):
-            for proposals in (one for gaps in self.gaps for one in self._proposals(panel, gaps)):
-                fills.add(proposals)
-                outcome = _outcome(proposals)
-                rows[outcome] += proposals[0].row_count
-                errors.update({one.error: one.row_count for one in proposals if one.error})
-                if outcome == "in_review":
-                    best = max(proposals, key=lambda one: (bool(one.value), one.judge_score or 0))
-                    queue.add([OpenItem.of(best)])
-        return store.finish("fill", expected, rows=rows, errors=dict(errors.most_common(10)))
+            for gaps in self.gaps:
+                for proposals in auditors[gaps.name].screen(self._proposals(panel, gaps)):
+                    fills.add(proposals)
+                    outcome = _outcome(proposals)
+                    rows[outcome] += proposals[0].row_count
+                    errors.update({one.error: one.row_count for one in proposals if one.error})
+                    if outcome == "in_review":
+                        queue.add([OpenItem.of(candidate(proposals))])
+        keep_audits(store, (one.audit for one in auditors.values()), labels)
+        return store.finish(
+            "fill",
+            expected,
+            rows=rows,
+            errors=dict(errors.most_common(10)),
+            columns={name: one.outcome() for name, one in auditors.items()},
+        )
+
+    def _auditor(self, gaps: Gaps, audits: Mapping[str, Audit], labels: Labels) -> Auditor:
+        fill, task, judge = gaps.rules.fill, _task(gaps), self.judge
+        assert fill
+        models = fingerprint(
+            [gaps.name, fill.sources, task.question, task.claim],
+            [[one.type, one.label, one.fill_prompt_hash(task)] for one in self.fillers],
+            [judge.type, judge.label, judge.judge_prompt_hash(task), judge.threshold, judge.margin],
+        )
+        blanks = self.store.warehouse.count(clean_table(self.store).where(gaps.is_blank()).source)
+        return Auditor(fill, models, blanks, audits, labels)
 
     def _proposals(self, panel: Panel, gaps: Gaps) -> Iterator[list[Proposal]]:
         warehouse, clean, task = self.store.warehouse, clean_table(self.store), _task(gaps)
@@ -92,6 +115,8 @@ def _task(gaps: Gaps) -> Task:
 def _outcome(proposals: Sequence[Proposal]) -> str:
     if proposals[-1].verdict == "accepted":
         return "accepted"
+    if proposals[-1].verdict == "uncertified":
+        return "in_review"
     return "pending" if any(one.is_waiting for one in proposals) else "in_review"
 
 

@@ -99,12 +99,14 @@ class Gaps:
     def known_rows(self, warehouse: Warehouse, clean: Relation) -> list[KnownRow]:
         """A sample that depends neither on the engine nor on the order of rows."""
         pairs = {"input_text": self.input_text(clean), "value": clean.text(self.name)}
+        # Learning from the audit's labels would change the model that they certify.
+        unreviewed = sql("$source <> 'review'", source=column(f"{self.name}_source"))
         sample = sql(
             """SELECT * FROM (
                 SELECT input_text, value, COUNT(*) AS row_count FROM $pairs AS p
                 WHERE input_text IS NOT NULL AND value IS NOT NULL GROUP BY 1, 2
             ) AS counted ORDER BY dq_md5(input_text || value) LIMIT $size""",
-            pairs=select(pairs, clean.source),
+            pairs=select(pairs, clean.source).where(unreviewed),
             size=KNOWN_SAMPLE,
         )
         return [KnownRow(*row) for row in warehouse.rows(sample)]

@@ -9,6 +9,7 @@ class Proposal(NamedTuple):
     """One filler's answer for one input text, and what became of it.
 
     `verdict` is `accepted`, `rejected`, `abstained`, `pending` (no answer yet) or `unjudged`.
+    It is `uncertified` if the judge accepts it and `min_precision` holds it back.
     """
 
     column_name: str

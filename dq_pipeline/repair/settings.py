@@ -1,13 +1,28 @@
 """How a pipeline file describes filling."""
 
+import re
 from collections.abc import Mapping
-from typing import Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from dq_pipeline.clean.settings import ColumnRules
 from dq_pipeline.config.settings import OneOrMore, Settings, Text, mistake
 from dq_pipeline.models.base import Task
+from dq_pipeline.repair.certify import Plan
+
+
+def _precision(given: Any) -> float:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?%|(0\.\d+)", str(given))
+    share = 0.0 if not found else float(found[2] or f"{found[1]}e-2")
+    if not 0.5 <= share <= 0.999:
+        raise ValueError("expected a share from 50% to 99.9%, such as 95%")
+    return share
+
+
+Precision = Annotated[
+    float, BeforeValidator(_precision), WithJsonSchema({"type": ["string", "number"]})
+]
 
 
 class Fill(Settings):
@@ -17,11 +32,23 @@ class Fill(Settings):
     """What the filler is asked. Default `What is the <column>?`"""
     claim: str | None = None
     """What the judge tests, with `{value}` in it. Default `The <column> is {value}.`"""
+    min_precision: Precision | None = None
+    """Publish model values only once an audit certifies that this share of them is right."""
+    audit_size: int | None = Field(default=None, ge=1, le=20_000)
+    """How many cells the audit draws. Default 300, or more if `min_precision` needs it."""
 
     @model_validator(mode="after")
     def _claims_the_value(self) -> Self:
         if self.claim and "{value}" not in self.claim:
             raise mistake("the claim needs `{value}` where the value goes", "claim")
+        return self
+
+    @model_validator(mode="after")
+    def _audit_can_certify(self) -> Self:
+        if self.min_precision and self.audit_size:
+            least = Plan(self.min_precision).clean_run
+            if self.audit_size < least:
+                raise mistake(f"this `min_precision` needs at least {least:,} draws", "audit_size")
         return self
 
 

@@ -1,0 +1,60 @@
+"""`dq grade`."""
+
+from math import ceil
+
+import click
+
+from dq_pipeline.cli.options import json_option, project_options
+from dq_pipeline.cli.output import print_json, print_table, say
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.project.project import Project
+from dq_pipeline.project.steps import reading
+from dq_pipeline.repair.grade import Grade, grades
+
+_CHART_ROWS, _BAR = 10, 30
+
+
+@click.command()
+@click.argument("pipeline")
+@project_options
+@json_option
+def grade(pipeline: str, folder: str | None, target: str | None, as_json: bool) -> None:
+    """Show how often the judge is right, by the labels that people gave the audit.
+
+    Labels count once a run has taken them in.
+
+    \b
+    Example:
+      dq run orders && dq grade orders
+    """
+    project = Project.load(folder, target)
+    [chosen] = project.select([pipeline])
+    if not chosen.filled:
+        raise DqError(f"{chosen.name} has no column with `fill`, so there is no judge to grade.")
+    with reading(project, chosen) as steps:
+        found = grades(steps.store)
+    if as_json:
+        print_json([{"pipeline": chosen.name, **one.as_json()} for one in found])
+        return
+    for one in found:
+        _show(one)
+
+
+def _show(one: Grade) -> None:
+    say(f"{one.column}: {one.summary()}")
+    filled = f"{one.outcome.filled:,} of {one.outcome.blanks:,} blanks"
+    say(f"  filled     {filled} ({one.share_filled or 0:.1%})")
+    say(f"  audit      {one.labels:,} labels before the first open item, {one.open_items:,} open")
+    if one.agreement is None:
+        return
+    say(f"  precision  {one.describe_precision()}")
+    say(f"  agreement  {one.agreement:.1%}\n")
+    print_table(("cells drawn", "right", "wrong"), one.matrix())
+    if one.curve:
+        say("")
+        shown = one.curve[:: -ceil(len(one.curve) / _CHART_ROWS)][::-1]
+        rows = (
+            (f"{threshold:.6g}", f"{coverage:.0%}", f"{right:.1%}", "█" * round(right * _BAR))
+            for threshold, coverage, right in shown
+        )
+        print_table(("threshold", "coverage", "precision", ""), rows)

@@ -1,0 +1,47 @@
+"""What `dq grade` says, as metadata of `ai_fills`."""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import Any
+
+import dagster as dg
+
+from dq_pipeline.orchestration.charts import bar_chart
+from dq_pipeline.orchestration.metadata import table_of
+from dq_pipeline.repair.grade import Grade, grades
+from dq_pipeline.warehouse.store import Store
+
+_BARS = 12
+
+
+def grade_metadata(store: Store) -> dict[str, Any]:
+    found = grades(store)
+    return {
+        "grade": "\n".join(f"{one.column}: {one.summary()}" for one in found),
+        **{
+            f"{one.column}/{name}": value
+            for one in found
+            for name, value in _figures(one)
+            if value is not None
+        },
+    }
+
+
+def _figures(one: Grade) -> Iterator[tuple[str, Any]]:
+    yield "share_filled", one.share_filled
+    yield "audit_labels", one.labels
+    yield "audit_open", one.open_items
+    yield "certified_threshold", one.outcome.threshold
+    yield "precision", one.precision
+    yield "precision_lower_bound", one.lower_bound
+    yield "agreement", one.agreement
+    if one.labels:
+        yield "confusion", table_of(("cells drawn", "right", "wrong"), one.matrix())
+    if one.curve:
+        shown = one.curve[:: -ceil(len(one.curve) / _BARS)][::-1]
+        chart = bar_chart(
+            "Precision (%) against coverage, by threshold",
+            [f"{point.coverage:.0%} at ≥ {point.threshold:.6g}" for point in shown],
+            [round(point.precision * 100, 1) for point in shown],
+        )
+        yield "precision_by_coverage", dg.MetadataValue.md(chart)
