@@ -36,8 +36,9 @@ class Smtp(StreamRequestHandler):
                 self.wfile.write(b"354 go on\r\n")
                 data = b"".join(iter(self.rfile.readline, b".\r\n"))
                 mail = email.message_from_bytes(data, policy=email.policy.default)
-                body = mail.get_body(("html", "plain")).get_content()
-                self.server.received.append({"title": str(mail["Subject"]), "message": body})
+                body = mail.get_body(("html", "plain"))
+                text = {"message": body.get_content(), "type": body.get_content_type()}
+                self.server.received.append({"title": str(mail["Subject"]), **text})
             self.wfile.write(b"250 ok\r\n")
 
 

@@ -150,7 +150,7 @@ def test_cells_go_only_where_they_are_asked_for(watched, hook, mail):
         assert f" {subject}: " in bare
     assert "-cell" not in bare
     assert all(cell in full for cell in ("type-cell", "key-cell", "error-cell", "Row:"))
-    assert "<b>" not in full
+    assert mail.received[0]["type"] == "text/plain"
 
 
 def test_a_failed_run_stays_open_until_its_step_succeeds(watched, hook):

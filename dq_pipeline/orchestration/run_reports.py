@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import dagster as dg
+from dagster._core.event_api import RunStatusChangeEventType
 from dagster._core.execution.plan.objects import StepFailureData
 
 from dq_pipeline.alerts.report import RUN, STEP, Problem, Report, without_cells
@@ -14,7 +15,11 @@ from dq_pipeline.project.project import Project
 TARGET_TAG = "dq/target"
 
 Event = dg.DagsterEventType
-_ENDINGS = (Event.RUN_SUCCESS, Event.RUN_FAILURE, Event.RUN_CANCELED)
+_ENDINGS: Sequence[RunStatusChangeEventType] = (
+    Event.RUN_SUCCESS,
+    Event.RUN_FAILURE,
+    Event.RUN_CANCELED,
+)
 _TELLING = {
     Event.ASSET_MATERIALIZATION_PLANNED,
     Event.ASSET_CHECK_EVALUATION_PLANNED,
