@@ -1,8 +1,9 @@
 """How often a certificate is wrong, in populations whose truth is known.
 
-Run: python -m benchmarks.certificate
+Run: python -m benchmarks.certificate [AUDIT_SIZE]
 """
 
+import sys
 from collections import Counter
 from math import exp, sqrt
 from random import Random
@@ -134,18 +135,16 @@ def _row(name: str, trials: list[Trial]) -> str:
     return f"| {' | '.join(cells)} | {sum(one.unseen_violated for one in trials)} |"
 
 
-def main() -> None:
-    for plan in (Plan(TARGET), Plan(TARGET, 300)):
-        print(f"\naudit_size: {plan.chosen_size or 'default'}")
-        print("| populations | violated | coverage | naive: violated | coverage | unseen cells |")
-        print("|---|---|---|---|---|---|")
-        everything = []
-        for world in WORLDS:
-            trials = [trial(world, seed, plan) for seed in range(100)]
-            everything += trials
-            print(_row(world.name, trials), flush=True)
-        print(_row(f"all {len(everything):,}", everything))
+def main(audit_size: int | None = None) -> None:
+    print("| populations | violated | coverage | naive: violated | coverage | unlabelled cells |")
+    print("|---|---|---|---|---|---|")
+    everything = []
+    for world in WORLDS:
+        trials = [trial(world, seed, Plan(TARGET, audit_size)) for seed in range(100)]
+        everything += trials
+        print(_row(world.name, trials), flush=True)
+    print(_row(f"all {len(everything):,}", everything))
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

@@ -24,6 +24,8 @@ ONE_RUNG = [Rung(1.0, 1.0)]
 class WrittenScore(Scripted, name="written_score"):
     """A judge whose score is the text's last word."""
 
+    seconds_unsaved = 60.0
+
     def open(self, warehouse, schema):
         return _WrittenScore(self)
 
@@ -41,7 +43,7 @@ def paints(bench, options="", judge="judge"):
     bench.pipeline(f"columns: {{colour: {{values: [red, blue], fill: {{from: note, {options}}}}}}}")
     bench.write("in/a.csv", csv)
     bench.target(
-        filler={"type": "scripted", "model": "filler"},
+        filler={"type": "written_score", "model": "filler"},
         judge={"type": "written_score", "model": judge},
     )
 
