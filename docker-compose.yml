@@ -36,7 +36,7 @@ services:
       <<: *patience
       test: [CMD, pg_isready, --host, 127.0.0.1, --port, "5432", --username, dagster]
 
-  code: # Runs, schedules and sensors execute here. Only it sees the project and its secrets.
+  code: # Runs, schedules and sensors execute here. It sees the project and its secrets.
     <<: *dagster
     command:
       [dagster, code-server, start, --host, 0.0.0.0, --port, "4000",
@@ -47,6 +47,7 @@ services:
       <<: *environment
       DQ_PROJECT: /project
       DQ_TARGET: ${DQ_TARGET:-}
+      DQ_REVIEW_URL: ${DQ_REVIEW_URL:-}
     volumes:
       - {type: bind, source: "${DQ_PROJECT:-.}", target: /project}
       - logs:/opt/dagster/storage
@@ -81,6 +82,27 @@ services:
     healthcheck:
       <<: *patience
       test: [CMD, dagster-daemon, liveness-check]
+
+  review: # It needs a token, so it starts only with `--profile review`.
+    <<: *dagster
+    profiles: [review]
+    command: [dq, review, --host, 0.0.0.0, --port, "3100"]
+    env_file:
+      - {path: "${DQ_PROJECT:-.}/.env", required: false}
+    environment:
+      DQ_PROJECT: /project
+      DQ_TARGET: ${DQ_TARGET:-}
+      DQ_REVIEW_TOKEN: ${DQ_REVIEW_TOKEN:-}
+    volumes:
+      - {type: bind, source: "${DQ_PROJECT:-.}", target: /project}
+    ports: ["127.0.0.1:3100:3100"]
+    healthcheck:
+      <<: *patience
+      test:
+        - CMD
+        - python
+        - -c
+        - from urllib.request import urlopen; urlopen('http://127.0.0.1:3100/static/review.css')
 
 volumes:
   postgres:

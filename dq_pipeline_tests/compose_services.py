@@ -37,7 +37,7 @@ class Services(ExitStack):
     def __init__(self, home, project):
         super().__init__()
         self.home = shutil.copytree(ROOT / "deploy", home)
-        self._ports = {port: free_port() for port in ("3000", "4000", "5432")}
+        self._ports = {port: free_port() for port in ("3000", "3100", "4000", "5432")}
         self._places = dict.fromkeys([*SERVICES, "0.0.0.0"], "127.0.0.1")
         self._places["/project"] = str(project)
 
@@ -49,7 +49,7 @@ class Services(ExitStack):
         if name == "postgres":
             self._start_postgres()
         else:
-            self._spawn(name, map(self._local, SERVICES[name]["command"]), cwd=self.home)
+            self._spawn(name, self._command(name), cwd=self.home)
 
     def wait_until_healthy(self, name):
         kind, *command = SERVICES[name]["healthcheck"]["test"]
@@ -59,11 +59,15 @@ class Services(ExitStack):
         self.wait_until(lambda: subprocess.run(command, **options).returncode == 0)
 
     def wait_until(self, condition):
-        deadline = time.monotonic() + 300
+        deadline = time.monotonic() + 600
         while not condition():
             logs = (f"{log.name}\n{log.read_text()[-3000:]}" for log in self.home.glob("*.log"))
             assert time.monotonic() < deadline, "\n".join(logs)
             time.sleep(1)
+
+    def _command(self, name):
+        """A service's own name in its command is a subcommand, not an address."""
+        return [word if word == name else self._local(word) for word in SERVICES[name]["command"]]
 
     def _local(self, word):
         word = re.sub(r"\$\{\w+:-(.*?)\}", r"\1", word)

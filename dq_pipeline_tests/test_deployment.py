@@ -21,10 +21,19 @@ def test_compose_accepts_the_file():
     assert set(json.loads(resolved)["services"]) == {"postgres", "code", "webserver", "daemon"}
 
 
-def test_only_the_ui_is_published_and_only_on_loopback():
+def test_only_the_pages_are_published_and_only_on_loopback():
     published = {name: one["ports"] for name, one in SERVICES.items() if "ports" in one}
-    assert list(published) == ["webserver"]
-    assert all(port.startswith("127.0.0.1:") for port in published["webserver"])
+    assert list(published) == ["webserver", "review"]
+    assert all(port.startswith("127.0.0.1:") for ports in published.values() for port in ports)
+
+
+def test_the_review_service_becomes_healthy(bench, tmp_path_factory, monkeypatch):
+    bench.example("orders")
+    monkeypatch.setitem(SERVICES["review"]["environment"], "DQ_REVIEW_TOKEN", "a token for a test")
+    with Services(tmp_path_factory.mktemp("dagster") / "home", bench.folder) as services:
+        services.start("review")
+        services.wait_until_healthy("review")
+        assert "Reviewing at" in (services.home / "review.log").read_text()
 
 
 @pytest.mark.skipif(

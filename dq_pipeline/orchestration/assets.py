@@ -24,6 +24,8 @@ from dq_pipeline.publish.proofs import Balance
 from dq_pipeline.publish.publisher import Publication, published_name, published_step
 from dq_pipeline.publish.views import create_view
 from dq_pipeline.repair.proposals import AI_FILLS
+from dq_pipeline.review.address import review_url
+from dq_pipeline.review.handover import inbox_taken_in, restock
 
 Metadata = dict[str, Any]
 Event = dg.MaterializeResult[None] | dg.AssetCheckResult
@@ -40,7 +42,8 @@ def _load(steps: Steps) -> Metadata:
 
 
 def _clean(steps: Steps) -> Metadata:
-    rebuilt = steps.clean().run_id == steps.store.run_id
+    with inbox_taken_in(steps):
+        rebuilt = steps.clean().run_id == steps.store.run_id
     return {**table_metadata(steps, clean_table(steps.store)), "rebuilt": rebuilt}
 
 
@@ -59,9 +62,11 @@ def _sum_up(steps: Steps) -> Metadata:
 
 def _fill(steps: Steps) -> Metadata:
     step, cost = steps.filling.build()
+    restock(steps)
+    link = {"review": dg.MetadataValue.url(review_url(steps.pipeline.name))}
     cells = {name: step.facts["rows"].get(name, 0) for name in ("accepted", "in_review", "pending")}
     table = steps.store.relation(AI_FILLS.name, AI_FILLS.columns)
-    return {**table_metadata(steps, table), **cells, **cost, **grade_metadata(steps.store)}
+    return {**table_metadata(steps, table), **link, **cells, **cost, **grade_metadata(steps.store)}
 
 
 def _published(steps: Steps) -> Metadata:

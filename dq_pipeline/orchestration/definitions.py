@@ -7,6 +7,7 @@ from dq_pipeline.orchestration.assets import PipelineAssets
 from dq_pipeline.orchestration.on_change import on_change_sensor
 from dq_pipeline.orchestration.overlap import abandoned_runs_sensor, queue_tags
 from dq_pipeline.orchestration.resources import RESOURCE_KEY, WarehouseResource
+from dq_pipeline.orchestration.review import decisions_sensor
 from dq_pipeline.orchestration.schedules import cron_schedules
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.schedule import ON_CHANGE
@@ -38,6 +39,7 @@ def project_definitions(project: Project) -> dg.Definitions:
         if ON_CHANGE in pipeline.schedule or (pipeline.source.files and not pipeline.schedule)
     ]
     by_job = {job_name(name): pipeline for name, pipeline in project.pipelines.items()}
+    sensors += [decisions_sensor(project, one, job) for job, one in by_job.items() if one.filled]
     sensors.append(abandoned_runs_sensor(project, by_job))
     return dg.Definitions(
         assets=assets,

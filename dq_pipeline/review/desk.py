@@ -51,7 +51,8 @@ class Desk:
         self, origin: str, pipeline: str = "", kind: str = "", start: int = 0, limit: int = -1
     ) -> list[Item]:
         rows = self._database.execute(
-            f"""SELECT * FROM items WHERE origin = :origin AND open = 1 AND {_CHOSEN}
+            f"""SELECT * FROM items INDEXED BY items_in_order
+            WHERE origin = :origin AND open = 1 AND {_CHOSEN}
             ORDER BY rank, item_id LIMIT :limit OFFSET :start""",
             {"origin": origin, "pipeline": pipeline, "kind": kind, "start": start, "limit": limit},
         )

@@ -8,6 +8,7 @@ CREATE TABLE IF NOT EXISTS items (
 );
 CREATE INDEX IF NOT EXISTS items_by_subject ON items (subject);
 CREATE INDEX IF NOT EXISTS items_in_order ON items (origin, open, rank, item_id, pipeline, kind);
+CREATE INDEX IF NOT EXISTS items_to_count ON items (open, origin, pipeline, kind);
 
 CREATE TABLE IF NOT EXISTS allowed (
     pipeline TEXT, column_name TEXT, reference TEXT, PRIMARY KEY (pipeline, column_name)
