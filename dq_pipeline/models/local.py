@@ -1,6 +1,7 @@
 """Models from Hugging Face, or from a folder, run in this process."""
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -18,11 +19,13 @@ from dq_pipeline.models.base import (
     Reply,
     Task,
 )
+from dq_pipeline.models.mentions import spellings_in
 from dq_pipeline.models.metric import measured
 from dq_pipeline.warehouse.base import Warehouse
 
 SHORTLIST = 8
 MAX_TOKENS = 512
+_CLEAR_ODDS = 5
 _ABSTAIN = "unknown"
 
 
@@ -63,6 +66,12 @@ class LocalSettings(ModelSettings, name="local"):
 
 def is_installed() -> bool:
     return all(find_spec(package) for package in ("torch", "transformers"))
+
+
+def _discounted(rival: float, score: float) -> float:
+    """Scores crowd together near 1, where 0.92 is far behind 0.999. Their odds tell them apart."""
+    behind = (rival * (1 - score)) / max(score * (1 - rival), 1e-12)
+    return rival * behind * _CLEAR_ODDS if behind * _CLEAR_ODDS < 1 else rival
 
 
 class _TooLong(Exception):
@@ -113,7 +122,7 @@ class _Transformer(Model):
         rival_score, rival = max(zip(rival_scores, rivals, strict=True), default=(0.0, None))
         reason = f'The text supports "{task.claim_for(value)}" at {score:.2f}'
         reason += f", and {rival} at {rival_score:.2f}." if rival else "."
-        return Assessment(score, reason, rival, rival_score)
+        return Assessment(score, reason, rival, _discounted(rival_score, score))
 
 
 class _Entailment(_Transformer):
@@ -129,9 +138,19 @@ class _Entailment(_Transformer):
 class _TextToText(_Transformer):
     def _choose(self, task: Task, text: str, values: Sequence[str]) -> str | None:
         prompt = task.template("local_fill").safe_substitute(text=text, question=task.question)
-        likelihoods = self._likelihoods(prompt, [*values, _ABSTAIN])
-        best = likelihoods.index(max(likelihoods))
-        return values[best] if best < len(values) else None
+        # The model answers by copying from the text, so the text's own spellings are options too.
+        meaning: dict[str, str | None] = {_ABSTAIN: None}
+        for value in values:
+            meaning |= dict.fromkeys(
+                map(without_accents, spellings_in(text, value, task.aliases)), value
+            )
+        meaning |= {without_accents(value): value for value in values}
+        totals: dict[str | None, float] = defaultdict(float)
+        for option, likelihood in zip(
+            meaning, self._likelihoods(prompt, list(meaning)), strict=True
+        ):
+            totals[meaning[option]] += likelihood
+        return max(totals, key=totals.__getitem__)
 
     def _support(self, task: Task, text: str, values: Sequence[str]) -> list[float]:
         template = task.template("local_judge")

@@ -7,6 +7,8 @@ from rapidfuzz import fuzz, process
 
 from dq_pipeline.config.names import fold
 
+_NEARLY = 85
+
 
 def words(text: str) -> tuple[str, ...]:
     # Scripts written without spaces are matched character by character.
@@ -41,3 +43,17 @@ class Mentions:
             return list(allowed)
         alike = process.extract(text, allowed, scorer=fuzz.WRatio, processor=fold, limit=size)
         return list(dict.fromkeys([*self.named_in(text), *(match[0] for match in alike)]))[:size]
+
+
+def spellings_in(text: str, value: str, aliases: Mapping[str, str]) -> list[str]:
+    """The runs of words in a text that could mean the value: as it is, mistyped, or as initials."""
+    tokens = re.findall(r"\w+", text)
+    exact = {words(alias) for alias, meant in aliases.items() if meant == value}
+    initials = "".join(word[0] for word in value.split() if word[0].isupper())
+    found = [token for token in tokens if token == initials and len(initials) > 1]
+    for length in {len(name) for name in (words(value), *exact)}:
+        for start in range(len(tokens) - length + 1):
+            run = " ".join(tokens[start : start + length])
+            if words(run) in exact or fuzz.ratio(fold(run), fold(value)) >= _NEARLY:
+                found.append(run)
+    return found
