@@ -79,7 +79,9 @@ def _load(steps: Steps) -> str:
 
 def _check(steps: Steps) -> str:
     by_step = steps.pipeline.checks_by_step
-    results = steps.check("raw", by_step["raw"])[1] + steps.check("clean", by_step["clean"])[1]
+    raw = steps.check("raw", by_step["raw"])[1]
+    steps.record("raw", raw)  # Publishing looks for the verdicts of blocking checks.
+    results = raw + steps.check("clean", by_step["clean"])[1]
     _compare(results)
     return f"{len(results)} gave their known answers"
 
