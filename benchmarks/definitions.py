@@ -4,6 +4,7 @@ The baseline is a project of one such pipeline, which is mostly imports.
 """
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -33,15 +34,17 @@ def write_project(folder: Path, pipelines: int) -> None:
         (folder / "pipelines" / f"{name}.yaml").write_text(json.dumps(pipeline))
 
 
-def seconds_to_load(folder: str) -> float:
-    start = time.perf_counter()
+def seconds_to_load(folder: str) -> tuple[float, float]:
+    """On the clock, and of CPU."""
+    start, cpu = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run([sys.executable, "-c", LOAD, folder], check=True)
-    return time.perf_counter() - start
+    return time.perf_counter() - start, sum(os.times()[2:4]) - cpu
 
 
 if __name__ == "__main__":
     for count in (1, 50):
         with tempfile.TemporaryDirectory() as folder:
             write_project(Path(folder), count)
-            median = statistics.median(seconds_to_load(folder) for _ in range(3))
-            print(f"{count:>2} pipelines: {median:.1f} s")
+            timings = [seconds_to_load(folder) for _ in range(3)]
+            clock, cpu = map(statistics.median, zip(*timings, strict=True))
+            print(f"{count:>2} pipelines: {clock:.1f} s, {cpu:.1f} s of CPU")
