@@ -27,7 +27,7 @@ class View(NamedTuple):
             max(1, int(page)) if page.isdecimal() else 1,
         )
 
-    def url(self, path: str = "/", **changes: object) -> str:
+    def url(self, path: str = "/", /, **changes: object) -> str:
         return f"{path}?{urlencode({k: v for k, v in (self._asdict() | changes).items() if v})}"
 
 
