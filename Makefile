@@ -24,10 +24,10 @@ run: $(RUNTIME)
 ui: $(RUNTIME)
 	$(BIN)/dq ui --target $(TARGET) --port $(PORT)
 
-# Two deployment tests need programs that pip does not have, and are listed as skipped without them:
-# PostgreSQL's server (apt-get install postgresql) and docker-compose. See docs/deployment.md.
+test: export PATH := $(PATH):$(CURDIR)/.venv-compose/bin
 test: $(EVERYTHING) $(EMULATOR)
-	$(BIN)/pytest -n 2 --dist loadfile -rfEs
+	dq_pipeline_tests/install_programs.sh
+	$(BIN)/pytest -n 2 --dist loadfile -rfEs --durations 15
 
 lint: $(EVERYTHING)
 	$(BIN)/ruff check .
