@@ -29,7 +29,7 @@ def main() -> None:
         project = Project.load(folder, "local")
         with writing(project, project.pipelines["orders"]) as steps:
             [gaps] = steps.filling.gaps
-            task = gaps.rules.task(gaps.name, gaps.reference.aliases)
+            task = steps.filling.task(gaps)
             panel = Panel(steps.store, project.target.filler, project.target.judge)
             for file in files:
                 with file.open(encoding="utf-8", newline="") as text:

@@ -15,7 +15,8 @@ def test_a_named_query_compares_tables_in_any_pipeline(bench):
     settings["checks"] = {"dropped": {"query": query, "stage": "judged", "fail": {"above": 0}}}
     (bench.folder / "dq.yaml").write_text(json.dumps(settings))
     bench.pipeline(
-        "columns: {id: {type: integer}}\nchecks: [dropped, dropped: {name: lenient, fail: {above: 1}}]",
+        "columns: {id: {type: integer}}\n"
+        "checks: [dropped, dropped: {name: lenient, fail: {above: 1}}]",
         "id\n1\nx\n",
     )
     report = bench.run()

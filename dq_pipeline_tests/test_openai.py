@@ -239,3 +239,26 @@ def test_any_prompt_can_be_completed_and_a_repeat_is_sent_once(server):
     found = dict(opened(server).complete([request, request]))
     assert found == {0: Reply('{"n": 1}', TOKENS), 1: Reply('{"n": 1}', 0)}
     assert len(server.requests) == 1
+
+
+def test_a_project_can_reword_the_prompts_and_their_hash_shows_it(bench, server):
+    bench.pipeline(RULES, "id,colour,note\n1,,red one\n")
+    bench.target(filler=server.settings("a"), judge=server.settings("b"))
+    bench.run()
+    [before] = bench.sql("SELECT colour_prompt_hash FROM judged_t")
+    bench.write("../prompts/chat_fill.txt", "\ufeffBrief: $column $question $claim $abstain\r\n")
+    bench.write("../prompts/chat_judge.txt", "Score 3 for a $$5 bet {not} lost.")
+    server.requests.clear()
+    bench.run()
+    filler, judge, _ = (json.dumps(body["messages"]) for body in server.requests)
+    assert "Brief: " in filler
+    assert "Score 3 for a $5 bet {not} lost." in judge
+    assert bench.sql("SELECT colour_prompt_hash FROM judged_t WHERE colour = 'red'") != [before]
+
+
+def test_a_spelling_mapped_to_an_invented_value_is_rejected(bench, server):
+    bench.pipeline("columns: {colour: {values: [red], standardize: true}}", "colour\nmauve\n")
+    bench.target(filler=server.settings("a"), judge=server.settings("b"))
+    server.script = lambda _: says({"value": "purple"})
+    bench.run()
+    assert bench.sql("SELECT input_text, verdict FROM review_queue") == [("mauve", "rejected")]

@@ -21,6 +21,11 @@ class AcceptedValues(RowRule, name="accepted_values"):
 
     counted = "values not on the list"
 
+    def prefer_final_values(self) -> None:
+        """Unless the pipeline file chose a stage. The check keeps its name."""
+        if "stage" not in self.model_fields_set:
+            self.stage = "judged"
+
     def breaks(self, scope: Scope) -> Sql:
         if self.values:
             return sql("NOT $listed", listed=_is_one_of(scope, self.values))

@@ -32,7 +32,7 @@ def clean_table(store: Store) -> Relation:
 
 
 class Overlay(Protocol):
-    """Values from a later stage that belong in the clean table: people's decisions."""
+    """Values from a later stage that belong in the clean table, such as people's decisions."""
 
     def fingerprint(self) -> str: ...
 
@@ -124,7 +124,9 @@ class Cleaner:
                 )
         traced = [f.name for f in fields if f.rules.values or f.name in (*corrected, *self.filled)]
         for name in traced:
-            for suffix in PROVENANCE if name in self.filled else PROVENANCE[:1]:
+            rules = self.settings.columns.get(name)
+            suffixes = PROVENANCE if name in self.filled else PROVENANCE[:1]
+            for suffix in (*suffixes, "typed") if rules and rules.standardize else suffixes:
                 if clash := find_name(f"{name}_{suffix}", names):
                     raise DqError(
                         f"The source has a column '{clash}', a name that dq needs for the "

@@ -113,7 +113,7 @@ def lay_out(
         headers = listed.get(name, [name])
         stored = {raw.rows.columns[header] for header in headers}
         stored_type: ColumnType = stored.pop() if len(stored) == 1 else "text"
-        kind = rules.type or stored_type
+        kind = "text" if rules.standardize else rules.type or stored_type
         missing = [*rules.missing, *cleaning.source.missing]
         native = kind == stored_type != "text" and not rules.aliases
         if kind == "other" and rules.aliases:

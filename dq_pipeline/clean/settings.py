@@ -54,6 +54,8 @@ class ColumnRules(Settings):
     """Other headers under which the column arrives."""
     values: Values | None = None
     aliases: dict[str, Text] = {}
+    standardize: bool = False
+    """Resolve misspelt `values`: by spelling distance, then by the models, then by a person."""
     missing: OneOrMore[Text] = []
     """Texts that become NULL."""
     trim: bool = False
@@ -70,6 +72,10 @@ class ColumnRules(Settings):
     def _consistent(self) -> Self:
         if self.decimal and self.type not in NUMBERS:
             raise mistake("`decimal` needs `type: integer`, `decimal` or `float`", "decimal")
+        if self.standardize and not self.values:
+            raise mistake("`standardize` needs the column's `values`", "standardize")
+        if self.standardize and self.type not in (None, "text"):
+            raise mistake("only text can be standardized", "standardize")
         if self.format:
             if self.type not in ("date", "timestamp"):
                 raise mistake("`format` needs `type: date` or `timestamp`", "format")

@@ -164,8 +164,13 @@ class Typing:
         after = as_text(column(field.name, "t"), field.type)
         traced = field.name in self.traced
         source = column(f"{field.name}_source", "t") if traced else sql("NULL")
-        if traced:  # A decision logs its own change, from an empty cell.
-            after = sql("CASE WHEN $s = 'review' THEN NULL ELSE $after END", s=source, after=after)
+        if traced:  # The overlay logs its own changes, from the cell as it found it.
+            after = sql(
+                "CASE WHEN $s IN ('review', 'matched', 'copy') THEN $found ELSE $after END",
+                s=source,
+                found=column(f"{field.name}_typed", "t") if field.rules.standardize else None,
+                after=after,
+            )
         corrected = sql("$source = 'correction'", source=source) if traced else sql("FALSE")
         # Giving a value its type is no change; emptying it, or an alias, is.
         rewritten = sql("$before IS DISTINCT FROM $after", before=before, after=after)

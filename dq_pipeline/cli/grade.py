@@ -7,18 +7,24 @@ import click
 from dq_pipeline.cli.options import json_option, project_options
 from dq_pipeline.cli.output import print_json, print_table, say
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.project.steps import reading
+from dq_pipeline.project.steps import reading, writing
 from dq_pipeline.repair.grade import Grade, grades
+from dq_pipeline.repair.masked import CAVEAT, masked_grades
 
 _CHART_ROWS, _BAR = 10, 30
 
 
 @click.command()
 @click.argument("pipeline")
+@click.option("--masked", is_flag=True, help="Needs no labels: hide known cells and fill them.")
+@click.option("--cells", type=click.IntRange(1, 5_000), default=200, help="How many to hide.")
 @project_options
 @json_option
-def grade(pipeline: str, folder: str | None, target: str | None, as_json: bool) -> None:
+def grade(
+    pipeline: str, masked: bool, cells: int, folder: str | None, target: str | None, as_json: bool
+) -> None:
     """Show how often the judge is right, by the labels that people gave the audit.
 
     Labels count once a run has taken them in.
@@ -26,11 +32,15 @@ def grade(pipeline: str, folder: str | None, target: str | None, as_json: bool) 
     \b
     Example:
       dq run orders && dq grade orders
+      dq grade orders --masked
     """
     project = Project.load(folder, target)
     [chosen] = project.select([pipeline])
     if not chosen.filled:
         raise DqError(f"{chosen.name} has no column with `fill`, so there is no judge to grade.")
+    if masked:
+        _grade_masked(project, chosen, cells, as_json)
+        return
     with reading(project, chosen) as steps:
         found = grades(steps.store)
     if as_json:
@@ -38,6 +48,26 @@ def grade(pipeline: str, folder: str | None, target: str | None, as_json: bool) 
         return
     for one in found:
         _show(one)
+
+
+def _grade_masked(project: Project, pipeline: Pipeline, cells: int, as_json: bool) -> None:
+    with writing(project, pipeline) as steps:
+        found = masked_grades(steps.filling, cells)
+    if not found:
+        raise DqError(f"{pipeline.name} has no column with `fill: {{from: …}}` to hide cells of.")
+    if as_json:
+        print_json([{"pipeline": pipeline.name, **one.as_json()} for one in found])
+        return
+    for one in found:
+        say(f"{one.column}: {one.hidden:,} known cells hidden, {one.pending:,} left pending")
+        say(f"  proposed   {_share(one.proposed_right, one.proposed)} right, before the judge")
+        say(f"  precision  {_share(one.accepted_right, one.accepted)} right, after it")
+        say(f"  coverage   {_share(one.accepted, one.hidden)}")
+    say(CAVEAT)
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,}" + (f" ({part / whole:.1%})" if whole else "")
 
 
 def _show(one: Grade) -> None:

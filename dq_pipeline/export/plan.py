@@ -134,7 +134,7 @@ class Plan:
         if pipeline.window:
             yield pipeline.window.time
         for rules in pipeline.columns.values():
-            yield from rules.fill.sources if rules.fill else ()
+            yield from rules.fill.columns_read if rules.fill else ()
             yield from rules.values.within if isinstance(rules.values, ValueList) else ()
         for check in pipeline.all_checks:
             yield from (*check.by, *(getattr(check, "columns", None) or ()))

@@ -1,5 +1,6 @@
 """What a filler and a judge are given, and what they give back."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from importlib.resources import files
 from json import dumps
 from string import Template
 from threading import Lock
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -17,6 +18,9 @@ from dq_pipeline.config.settings import Catalog, Settings
 from dq_pipeline.models.mentions import Mentions
 from dq_pipeline.warehouse.base import Warehouse
 
+Kind = Literal["blank", "spelling"]
+NOT_ALLOWED = "answered with a value that is not allowed"
+
 
 class KnownRow(NamedTuple):
     """A text from rows whose value is not blank."""
@@ -24,6 +28,7 @@ class KnownRow(NamedTuple):
     text: str
     value: str
     rows: int
+    within: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,11 @@ class Task:
     aliases: Mapping[str, str] = field(default_factory=dict)
     known: Sequence[KnownRow] = ()
     """A sample of the table, given only to models that learn from it."""
+    kind: Kind = "blank"
+    sources: Sequence[str] = ()
+    """The columns that a text is made of."""
+    prompts: Mapping[str, Template] = field(default_factory=dict)
+    """The project's own, by name."""
     _mentions: dict[tuple[str, ...], Mentions] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -51,11 +61,18 @@ class Task:
     def shortlist(self, text: str, allowed: tuple[str, ...], size: int) -> list[str]:
         return self.mentions(allowed).shortlist(text, allowed, size)
 
+    def cells(self, text: str) -> list[tuple[str, str]]:
+        """A text taken apart again, into each column's name and cell."""
+        if len(self.sources) < 2:
+            return [(next(iter(self.sources), self.column), text)]
+        parts = re.split(f"(?:^|\n)({'|'.join(map(re.escape, self.sources))}): ", text)
+        return list(zip(parts[1::2], parts[2::2], strict=True))
+
     def claim_for(self, value: str) -> str:
         return self.claim.replace("{value}", value)
 
     def template(self, name: str) -> Template:
-        return prompt_template(name)
+        return self.prompts.get(name) or prompt_template(name)
 
 
 @cache

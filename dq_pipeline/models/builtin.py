@@ -1,14 +1,13 @@
 """A filler and a judge that use no language model."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from dq_pipeline.models.base import Assessment, Case, Model, ModelSettings, Question, Reply, Task
+from dq_pipeline.models.learner import Learner
 from dq_pipeline.models.metric import measured
+from dq_pipeline.models.precedents import Precedents
 from dq_pipeline.warehouse.base import Warehouse
-
-# With no known rows to go by, a text that names one value is right three times in four.
-_PRIOR_RIGHT, _PRIOR_ROWS = 1.5, 2
 
 
 class BuiltinSettings(ModelSettings, name="builtin"):
@@ -22,37 +21,31 @@ class BuiltinSettings(ModelSettings, name="builtin"):
 
 
 class Builtin(Model):
+    """A column is asked about page by page, so what was learnt of the last one is kept."""
+
+    def __init__(self) -> None:
+        self._learner: tuple[Task, Learner] | None = None
+        self._precedents: tuple[Task, Precedents] | None = None
+
     def fill(self, task: Task, questions: Sequence[Question]) -> Iterator[tuple[int, Reply]]:
-        for index, (text, allowed) in enumerate(questions):
-            named = task.mentions(allowed).named_in(text)
-            yield index, Reply.of(named[0] if len(named) == 1 else None)
+        if task.kind == "spelling":  # Spelling distance has had its turn.
+            return enumerate(Reply.of(None) for _ in questions)
+        if not self._learner or self._learner[0] is not task:
+            everything = tuple(sorted({row.value for row in task.known}))
+            self._learner = task, Learner(task, task.mentions(everything).named_in)
+        values = self._learner[1].predict(
+            [one.text for one in questions],
+            [task.mentions(one.allowed).named_in(one.text) for one in questions],
+            [_as_set(one.allowed) for one in questions],
+        )
+        return enumerate(map(Reply.of, values))
 
     def judge(self, task: Task, cases: Sequence[Case]) -> Iterator[tuple[int, Assessment]]:
-        """Ask the known rows: what do those hold whose text names the same values?"""
-        tallies: dict[tuple[str, ...], dict[tuple[str, ...], Counter[str]]] = {}
-
-        def assess(case: Case) -> Assessment:
-            mentions = task.mentions(case.allowed)
-            if case.allowed not in tallies:
-                tally = tallies[case.allowed] = defaultdict(Counter)
-                for row in task.known:
-                    tally[tuple(mentions.named_in(row.text))][row.value] += row.rows
-            named = tuple(mentions.named_in(case.text))
-            return _assess(case.value, named, tallies[case.allowed][named])
-
-        return measured(cases, assess)
+        if not self._precedents or self._precedents[0] is not task:
+            self._precedents = task, Precedents(task)
+        return measured(cases, self._precedents[1].assess)
 
 
-def _assess(value: str, named: tuple[str, ...], held: Counter[str]) -> Assessment:
-    def support(candidate: str) -> float:
-        prior = _PRIOR_RIGHT / len(named) if candidate in named else 0
-        return (held[candidate] + prior) / (held.total() + _PRIOR_ROWS)
-
-    if not named:
-        return Assessment(0.0, "The text names no allowed value.")
-    rival = max(sorted({*named, *held} - {value}), key=support, default=None)
-    reason = (
-        f"The text names {', '.join(named)}. Of {held.total()} known rows whose text names the "
-        f"same, {held[value]} hold {value}."
-    )
-    return Assessment(support(value), reason, rival, support(rival) if rival else 0.0)
+@lru_cache(maxsize=256)
+def _as_set(allowed: tuple[str, ...]) -> set[str]:
+    return set(allowed)

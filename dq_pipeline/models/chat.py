@@ -11,6 +11,7 @@ from pydantic import Field
 
 from dq_pipeline.models import groundedness
 from dq_pipeline.models.base import (
+    NOT_ALLOWED,
     Assessment,
     Case,
     Failure,
@@ -95,6 +96,8 @@ class ChatModel(Model):
                 value = json.loads(outcome.json)["value"]
                 abstained = value == _abstention(questions[index].allowed)
                 outcome = Reply.of(None if abstained else value)._replace(tokens=outcome.tokens)
+            elif task.kind == "spelling" and outcome.cause == NOT_ALLOWED:
+                outcome = Reply.of("")._replace(tokens=outcome.tokens)  # Rejected, not asked again.
             yield index, outcome
 
     def judge(
@@ -114,7 +117,7 @@ class ChatModel(Model):
                 asked += [(index, value) for value in values]
         requests = [
             Request(
-                groundedness.messages_for(cases[index].text, task.claim_for(value)),
+                groundedness.messages_for(task, cases[index].text, value),
                 groundedness.REPLY_SCHEMA,
             )
             for index, value in asked
@@ -184,8 +187,7 @@ def _assessment(
     for value, outcome in sorted(outcomes.items()):
         if isinstance(outcome, Failure):
             return Failure(outcome.cause, tokens)
-        claim = task.claim_for(value)
-        scored[value] = groundedness.score_and_reason(case.text, claim, outcome.json)
+        scored[value] = groundedness.score_and_reason(task, case.text, value, outcome.json)
     score, reason = scored.pop(case.value)
     rival = max(scored, key=lambda value: scored[value][0], default=None)
     return Assessment(score, reason, rival, 0.0 if rival is None else scored[rival][0], tokens)

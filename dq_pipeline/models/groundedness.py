@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from dq_pipeline.models.base import prompt_template
+from dq_pipeline.models.base import Task
 
 Messages = list[dict[str, str]]
 
@@ -26,20 +26,20 @@ REPLY_SCHEMA = {
 }
 
 
-def messages_for(text: str, claim: str) -> Messages:
+def messages_for(task: Task, text: str, value: str) -> Messages:
     asked: Messages = []
 
     def record(messages: Messages) -> str:
         asked.extend(messages)
         return json.dumps({"criteria": "", "supporting_evidence": "", "score": 0})
 
-    _measure(text, claim, record)
+    _measure(task, text, value, record)
     return asked
 
 
-def score_and_reason(text: str, claim: str, reply: str) -> tuple[float, str]:
+def score_and_reason(task: Task, text: str, value: str, reply: str) -> tuple[float, str]:
     """`reply` must be valid under `REPLY_SCHEMA`."""
-    score, details = _measure(text, claim, lambda _: reply)
+    score, details = _measure(task, text, value, lambda _: reply)
     return float(score), details["reasons"][0]["supporting_evidence"]
 
 
@@ -48,14 +48,14 @@ def as_data(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _measure(text: str, claim: str, answer: Callable[[Messages], str]) -> Any:
+def _measure(task: Task, text: str, value: str, answer: Callable[[Messages], str]) -> Any:
     from trulens.core.feedback.feedback import GroundednessConfigs
 
     return _provider_factory()(answer=answer).groundedness_measure_with_cot_reasons(
         source=as_data(text),
-        statement=as_data(claim),
+        statement=as_data(task.claim_for(value)),
         # TruLens's own criteria give full marks to any statement that says "unknown".
-        criteria=prompt_template("chat_judge").template,
+        criteria=task.template("chat_judge").substitute(),
         # By default the first downloads a tokenizer, and the second runs eval() on a reply.
         groundedness_configs=GroundednessConfigs(
             use_sent_tokenize=False, filter_trivial_statements=False

@@ -72,9 +72,11 @@ def _fill(steps: Steps) -> Metadata:
 def _published(steps: Steps) -> Metadata:
     step = published_step(steps.store)
     table = steps.store.relation(published_name(steps.store), step.facts["columns"])
+    sources = step.facts["sources"]
     return {
         **table_metadata(steps, table),
         **Balance(*step.facts["balance"])._asdict(),
+        **({"cells": table_of(("column", "source", "cells"), sources)} if sources else {}),
         "filled": step.facts["filled"],
         "rebuilt": step.run_id == steps.store.run_id,
     }
@@ -112,7 +114,7 @@ class PipelineAssets:
         checked = keys.clean if pipeline.publishes else keys.raw
         yield self._asset(keys.results, [checked], "The history of every check.", None, _sum_up)
         if pipeline.filled:
-            about = "What the models proposed for each blank, with the judge's score and verdict."
+            about = "What the models proposed for each gap, with the judge's score and verdict."
             yield self._asset(keys.fills, [keys.results], about, "fills", _fill)
         if pipeline.publishes:
             about = "The published table. Each changed cell says what changed it."

@@ -83,13 +83,14 @@ def _story(steps: Steps, clean: Relation, row: dict[str, Any]) -> dict[str, Any]
 def _proposals(steps: Steps, clean: Relation, this_row: Sql) -> list[dict[str, Any]]:
     store, found = steps.store, []
     for gaps in steps.filling.gaps:
-        if f"{gaps.name}_source" not in clean.columns:
+        if f"{gaps.name}_{'source' if gaps.kind == 'blank' else 'typed'}" not in clean.columns:
             continue
         keys = {"text": gaps.input_text(clean), "within": gaps.within_value(clean)}
-        blank = select(keys, clean.source).where(all_of([this_row, gaps.is_blank()]))
+        blank = select(keys, clean.source).where(all_of([this_row, gaps.is_open()]))
         for text, within in store.warehouse.rows(blank):
             same = "column_name = $name AND input_text = $text AND within_value = $within"
             query = store.query(AI_FILLS).where(sql(same, name=gaps.name, text=text, within=within))
+            query = query.where(sql("kind = $kind", kind=gaps.kind))
             found += sorted(store.read(AI_FILLS, query), key=lambda proposal: proposal.attempt)
     return [proposal._asdict() for proposal in found]
 

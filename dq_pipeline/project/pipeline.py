@@ -96,7 +96,7 @@ class Pipeline(Cleaning):
 
     @property
     def filled(self) -> list[str]:
-        return [name for name, rules in self.columns.items() if rules.fill]
+        return [name for name, rules in self.columns.items() if rules.is_repaired]
 
     @property
     def publishes(self) -> bool:
@@ -107,7 +107,7 @@ class Pipeline(Cleaning):
             or self.corrections
             or self.dedupe
             or self.views
-            or any(rules.changes_values for rules in self.columns.values())
+            or any(rules.changes_values or rules.fill for rules in self.columns.values())
             or any(check.holds_back for _, check in self._written())
         )
 
@@ -183,14 +183,14 @@ class Pipeline(Cleaning):
                 if claimed.setdefault(name_key(header), name) != name:
                     problem = f"'{header}' already means column '{claimed[name_key(header)]}'"
                     raise mistake(problem, "columns", name)
-            if rules.fill and name_key(name) in map(name_key, rules.fill.sources):
+            if rules.fill and name_key(name) in map(name_key, rules.fill.columns_read):
                 raise mistake("a column cannot be filled from itself", "columns", name, "fill")
             within = rules.values.within if isinstance(rules.values, ValueList) else {}
-            if rules.fill and (group := find_name(next(iter(within), ""), self.filled)):
+            if rules.is_repaired and (group := find_name(next(iter(within), ""), self.filled)):
                 problem = (
-                    f"'{group}' narrows this column, so their fills could contradict each other"
+                    f"'{group}' narrows this column, so their repairs could contradict each other"
                 )
-                raise mistake(f"{problem}. Fill only one of them.", "columns", name, "fill")
+                raise mistake(f"{problem}. Repair only one of them.", "columns", name)
         self._attach_checks()
         return self
 
@@ -214,6 +214,8 @@ class Pipeline(Cleaning):
                 raise mistake(str(problem), *place) from None
             if isinstance(check, AcceptedValues) and not (check.values or (rules and rules.values)):
                 raise mistake("give `values`, here or on the column", *place)
+            if isinstance(check, AcceptedValues) and rules and rules.standardize:
+                check.prefer_final_values()
             if self.source.tables and check.by:
                 raise mistake("with `tables` each table is a group, so there is no `by`", *place)
             if check.name in names:

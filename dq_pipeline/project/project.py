@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from string import Template
 from typing import Any
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from dq_pipeline.config.settings import OneOrMore, Settings
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.project.lineage import Edge, edges, own_tables
 from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.prompts import read_prompts
 from dq_pipeline.project.target import Target
 
 PROJECT_FILE = "dq.yaml"
@@ -37,6 +39,7 @@ class Project:
     target_name: str
     target: Target
     pipelines: dict[str, Pipeline]
+    prompts: dict[str, Template] = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: str | Path | None = None, target: str | None = None) -> "Project":
@@ -60,7 +63,7 @@ class Project:
             for unknown in (one for one in destination.pipelines if one not in pipelines):
                 problem = f"there is no pipeline '{unknown}'. {nearest(unknown, pipelines)}"
                 raise file.error(problem, "targets", name, "alerts", at, "pipelines")
-        return cls(root, name, chosen, pipelines)
+        return cls(root, name, chosen, pipelines, read_prompts(root / "prompts"))
 
     @property
     def state_folder(self) -> Path:

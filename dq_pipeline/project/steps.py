@@ -31,6 +31,7 @@ from dq_pipeline.repair.decisions import Decided
 from dq_pipeline.repair.fill import Filling
 from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.repair.proposals import AI_FILLS
+from dq_pipeline.repair.standardize import Repairs
 from dq_pipeline.warehouse import store as stored
 from dq_pipeline.warehouse.base import Warehouse, WarehouseUnavailable
 from dq_pipeline.warehouse.sql import Relation
@@ -93,15 +94,21 @@ class Steps:
     @cached_property
     def cleaner(self) -> Cleaner:
         optional = {name for name, rules in self.pipeline.columns.items() if rules.optional}
-        decided = Decided(self.store, self.filling.gaps)
+        repairs = Repairs(Decided(self.store, self.filling.gaps))
         filled = self.pipeline.filled
-        return Cleaner(self.store, self.pipeline, self.references, optional, filled, decided)
+        return Cleaner(self.store, self.pipeline, self.references, optional, filled, repairs)
 
     @cached_property
     def filling(self) -> Filling:
         columns, target = self.pipeline.columns, self.project.target
-        gaps = [Gaps(name, columns[name], self.references[name]) for name in self.pipeline.filled]
-        return Filling(self.store, gaps, target.filler, target.judge)
+        gaps = []
+        for name, rules in columns.items():
+            reference = self.references.get(name) or Reference((), {})
+            if rules.fill:
+                gaps.append(Gaps(name, rules, reference))
+            if rules.standardize:
+                gaps.append(Gaps(name, rules, reference, "spelling"))
+        return Filling(self.store, gaps, target.filler, target.judge, self.project.prompts)
 
     @cached_property
     def publisher(self) -> Publisher:

@@ -1,6 +1,5 @@
 """Telling whether a source has changed, without running its pipeline."""
 
-
 from dq_pipeline.checks.origin import TableOrigin
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.load.listing import arrivals

@@ -12,6 +12,7 @@ from dq_pipeline.clean.changes import changed_cells
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.repair.proposals import AI_FILLS
+from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.sql import (
     Columns,
     ColumnType,
@@ -21,6 +22,7 @@ from dq_pipeline.warehouse.sql import (
     cast,
     column,
     concat,
+    is_in,
     left_join,
     select,
     sql,
@@ -28,7 +30,7 @@ from dq_pipeline.warehouse.sql import (
 )
 from dq_pipeline.warehouse.store import Store
 
-MODEL_SOURCES = ["ai_fill", "ai_mapped"]
+MODEL_SOURCE = {"blank": "ai_fill", "spelling": "ai_mapped"}
 _EVIDENCE: Columns = {"model": "text", "prompt_hash": "text", "judge_score": "float"}
 
 
@@ -41,16 +43,39 @@ def final_rows(store: Store, filled: Sequence[Gaps]) -> Relation:
     values = clean.all_columns("t")
     evidence: dict[str, dict[str, tuple[Sql, ColumnType]]] = {}
     joins = []
+    step = store.step("fill")
+    defaults = step.facts["defaults"] if step and filled else {}
     for at, gaps in enumerate(filled):
         alias, name, source = f"f{at}", gaps.name, f"{gaps.name}_source"
-        on = sql("$blank AND $same", blank=gaps.is_blank("t"), same=gaps.matches(clean, "t", alias))
-        joins.append((accepted_fills(store), alias, on))
-        fill = gaps.typed(column("value", alias), clean.columns[name])
-        values[name] = sql("COALESCE($own, $fill)", own=values[name], fill=fill)
-        values[source] = sql(
-            "CASE WHEN $fill IS NULL THEN $own ELSE 'ai_fill' END", own=values[source], fill=fill
-        )
-        evidence[source] = {f"{name}_{e}": (column(e, alias), t) for e, t in _EVIDENCE.items()}
+        joins.append((accepted_fills(store), alias, _joins(gaps, clean, alias)))
+        options = {MODEL_SOURCE[gaps.kind]: column("value", alias)}
+        if gaps.kind == "blank" and name in defaults:
+            joins.append((_waiting(store), f"w{at}", _joins(gaps, clean, f"w{at}")))
+            options["default"] = sql(
+                """CASE WHEN $own IS NULL AND ($blank OR $source = 'review')
+                AND $waiting IS NULL AND $fill IS NULL THEN $value END""",
+                own=column(name, "t"),
+                blank=gaps.is_open("t"),
+                source=column(source, "t"),
+                waiting=column("kind", f"w{at}"),
+                fill=column("value", alias),
+                value=defaults[name],
+            )
+        for label, answer in options.items():
+            fill = gaps.typed(answer, clean.columns[name])
+            values[name] = sql("COALESCE($fill, $own)", own=values[name], fill=fill)
+            values[source] = sql(
+                "CASE WHEN $fill IS NULL THEN $own ELSE $label END",
+                own=values[source],
+                fill=fill,
+                label=label,
+            )
+        found = evidence.setdefault(source, {})
+        for part, kind in _EVIDENCE.items():
+            own = column(part, alias)
+            if earlier := found.get(f"{name}_{part}"):
+                own = sql("COALESCE($earlier, $own)", earlier=earlier[0], own=own)
+            found[f"{name}_{part}"] = own, kind
     outputs: dict[str, tuple[Sql, ColumnType]] = {}
     for name, kind in clean.columns.items():
         outputs |= {name: (values[name], kind), **evidence.get(name, {})}
@@ -58,6 +83,16 @@ def final_rows(store: Store, filled: Sequence[Gaps]) -> Relation:
     for join in joins:
         left_join(query, *join)
     return Relation(clean.label, query, {name: kind for name, (_, kind) in outputs.items()})
+
+
+def _joins(gaps: Gaps, clean: Relation, alias: str) -> Sql:
+    return sql("$open AND $same", open=gaps.is_open("t"), same=gaps.matches(clean, "t", alias))
+
+
+def _waiting(store: Store) -> Sql:
+    keys = {name: column(name) for name in ("column_name", "kind", "input_text", "within_value")}
+    unanswered = sql("verdict IN ('pending', 'unjudged')")
+    return select(keys, store.table(AI_FILLS.name)).where(unanswered).distinct()
 
 
 class Split:
@@ -122,12 +157,33 @@ def fill_changes(rows: Relation, filled: Sequence[Gaps]) -> list[Sql]:
         changed_cells(
             rows.source,
             column_name=gaps.name,
-            before=None,
+            before=gaps.input_text(rows) if gaps.kind == "spelling" else None,
             after=rows.text(gaps.name),
             source=column(f"{gaps.name}_source"),
             reason=column(f"{gaps.name}_model"),
         ).where(
-            sql("$source IN ($models)", source=column(f"{gaps.name}_source"), models=MODEL_SOURCES)
+            is_in(
+                column(f"{gaps.name}_source"),
+                [MODEL_SOURCE[gaps.kind], *(["default"] if gaps.kind == "blank" else ())],
+            )
         )
         for gaps in filled
     ]
+
+
+def cell_sources(
+    warehouse: Warehouse, rows: Relation, filled: Sequence[Gaps]
+) -> list[tuple[str, str, int]]:
+    """How many cells of each repaired column came from where."""
+    counts = [
+        sql(
+            """SELECT $name AS column_name, COALESCE($source, 'empty') AS source, COUNT(*) AS cells
+            FROM $rows AS r GROUP BY 2""",
+            name=name,
+            source=column(f"{name}_source"),
+            rows=rows.source,
+        )
+        for name in dict.fromkeys(gaps.name for gaps in filled)
+    ]
+    found = warehouse.rows(union_all(counts)) if counts else []
+    return sorted((name, source, cells) for name, source, cells in found)

@@ -7,7 +7,7 @@ from dq_pipeline.checks.base import Check, Figures, RowRule
 from dq_pipeline.checks.result import Finding
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.models.cache import VERDICTS
-from dq_pipeline.publish.final import MODEL_SOURCES
+from dq_pipeline.publish.final import MODEL_SOURCE
 from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.warehouse.sql import (
     Sql,
@@ -50,7 +50,10 @@ class NoUnjudgedValues(RowRule):
 
     def breaks(self, scope: Scope) -> Sql:
         facts = scope.context.facts
-        filled = [one for one in facts["filled"] if f"{one.name}_model" in scope.relation.columns]
+        # The published table may be older than the settings.
+        marks = {"blank": "model", "spelling": "typed"}
+        present = scope.relation.columns
+        filled = [one for one in facts["filled"] if f"{one.name}_{marks[one.kind]}" in present]
         return any_of(self._unjudged(scope, gaps, *facts["bar"]) for gaps in filled)
 
     def broken(self, scope: Scope) -> Sql:
@@ -81,9 +84,9 @@ class NoUnjudgedValues(RowRule):
         )
         pair = joined_key([gaps.input_text(scope.relation), scope.text(gaps.name)])
         return sql(
-            "$source IN ($models) AND ($score IS NULL OR NOT $judged)",
+            "$source = $label AND ($score IS NULL OR NOT $judged)",
             source=scope.column(f"{gaps.name}_source"),
-            models=MODEL_SOURCES,
+            label=MODEL_SOURCE[gaps.kind],
             score=scope.column(f"{gaps.name}_judge_score"),
             judged=in_query(pair, accepted),
         )

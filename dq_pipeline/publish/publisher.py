@@ -17,10 +17,11 @@ from dq_pipeline.load.raw import raw_name, raw_rows, table_version
 from dq_pipeline.load.source import Source
 from dq_pipeline.publish import gate
 from dq_pipeline.publish.final import (
-    MODEL_SOURCES,
+    MODEL_SOURCE,
     Split,
     accepted_fills,
     before_holding,
+    cell_sources,
     fill_changes,
     final_rows,
 )
@@ -164,14 +165,8 @@ class Publisher:
         store = self.store
         if last := store.step("publish"):
             store.finish("publish", "interrupted", **last.facts)
-        filled = sum(
-            store.warehouse.count(
-                published.where(
-                    sql("$s IN ($m)", s=column(f"{gaps.name}_source"), m=MODEL_SOURCES)
-                ).source
-            )
-            for gaps in self.filled
-        )
+        sources = cell_sources(store.warehouse, published, self.filled)
+        filled = sum(cells for _, source, cells in sources if source in MODEL_SOURCE.values())
         log_changes(
             store, "publish", fill_changes(before_holding(published, quarantine), self.filled)
         )
@@ -189,6 +184,7 @@ class Publisher:
             quarantine_columns=split.quarantine_columns,
             balance=balance,
             filled=filled,
+            sources=sources,
             judge_bar=self._bar,
         )
 

@@ -34,6 +34,10 @@ class Decision(NamedTuple):
     def subject(self) -> tuple[str, str, str, str]:
         return self.column_name, self.kind, self.input_text, self.within_value
 
+    @property
+    def story(self) -> str:
+        return f"{self.action} by {self.decided_by} at {self.decided_at:%Y-%m-%d %H:%M:%S} UTC"
+
 
 DECISIONS = Ledger("decisions", Decision)
 _IN_FORCE = Ledger("dq_decisions_in_force", Decision)
@@ -68,12 +72,13 @@ class Decided:
             if one.column_name in references
             and (
                 one.value is None
+                or not references[one.column_name].values
                 or one.value in references[one.column_name].allowed(one.within_value)
             )
         ]
 
     def fingerprint(self) -> str:
-        sources = [gaps.rules.fill and gaps.rules.fill.sources for gaps in self._decided()]
+        sources = [gaps.sources for gaps in self._decided()]
         return fingerprint([one.decision_id for one in self.in_force], sources)
 
     def applied(self, rows: Relation) -> Relation:
@@ -86,7 +91,7 @@ class Decided:
         for at, gaps in enumerate(self._decided()):
             alias, source = f"d{at}", f"{gaps.name}_source"
             on = sql(
-                "$blank AND $same", blank=gaps.is_blank("t"), same=gaps.matches(rows, "t", alias)
+                "$blank AND $same", blank=gaps.is_open("t"), same=gaps.matches(rows, "t", alias)
             )
             joins.append((self.store.table(_IN_FORCE.name), alias, on))
             value = gaps.typed(column("value", alias), rows.columns[gaps.name])
@@ -116,11 +121,13 @@ class Decided:
                 ),
             )
             left_join(query, self.store.table(_IN_FORCE.name), "d", gaps.matches(clean, "t", "d"))
+            if gaps.rules.standardize:
+                query = query.where(sql("$typed IS NULL", typed=column(f"{gaps.name}_typed", "t")))
             queries.append(
                 query.where(sql("$source = 'review'", source=column(f"{gaps.name}_source", "t")))
             )
         return queries
 
     def _decided(self) -> list[Gaps]:
-        names = {one.column_name for one in self.in_force}
-        return [gaps for gaps in self.filled if gaps.name in names]
+        names = {one.column_name for one in self.in_force if one.kind == "blank"}
+        return [gaps for gaps in self.filled if gaps.name in names and gaps.kind == "blank"]

@@ -3,20 +3,27 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from string import Template
 
 from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.result import Finding
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.build import clean_table
+from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.models.base import ModelSettings, Task
 from dq_pipeline.models.cache import ANSWERS, VERDICTS
 from dq_pipeline.repair.audit import Audit, Labels, audit_labels, keep_audits, stored_audits
 from dq_pipeline.repair.auditor import Auditor, candidate
+from dq_pipeline.repair.defaults import default_of
 from dq_pipeline.repair.gaps import INPUT_COLUMNS, Gaps
 from dq_pipeline.repair.panel import Input, Panel
 from dq_pipeline.repair.proposals import AI_FILLS, REVIEW_QUEUE, OpenItem, Proposal
+from dq_pipeline.repair.settings import Fill
 from dq_pipeline.warehouse.spool import spool
+from dq_pipeline.warehouse.sql import Relation
 from dq_pipeline.warehouse.store import Step, Store
 
 PAGE = 1_000
@@ -28,10 +35,35 @@ class Filling:
     gaps: Sequence[Gaps]
     fillers: Sequence[ModelSettings]
     judge: ModelSettings
+    prompts: Mapping[str, Template]
+
+    @cached_property
+    def references(self) -> dict[str, Reference]:
+        """By column. One without `values` may take those that its other rows hold."""
+        return {
+            gaps.name: gaps.reference
+            if gaps.reference.values
+            else Reference(
+                ((one, None) for one in gaps.known_values(self.store.warehouse, self._clean)), {}
+            )
+            for gaps in self.gaps
+        }
+
+    @property
+    def _clean(self) -> Relation:
+        return clean_table(self.store)
+
+    def task(self, gaps: Gaps) -> Task:
+        fill, words = gaps.rules.fill, gaps.name.replace("_", " ")
+        question, claim = f"What is the {words}?", f"The {words} is {{value}}."
+        if fill and gaps.kind == "blank":
+            question, claim = fill.question or question, fill.claim or claim
+        about = gaps.kind, gaps.sources, self.prompts
+        return Task(gaps.name, question, claim, gaps.reference.aliases, (), *about)
 
     def fingerprint(self) -> str:
         clean = self.store.step("clean")
-        tasks = [_task(gaps) for gaps in self.gaps]
+        tasks = [self.task(gaps) for gaps in self.gaps]
         return fingerprint(
             clean and clean.fingerprint,
             [gaps.rules.fill for gaps in self.gaps],
@@ -56,22 +88,28 @@ class Filling:
 
     def _build(self, panel: Panel, expected: str) -> Step:
         store = self.store
-        clean_table(store)
+        defaults = {
+            gaps.name: value
+            for gaps in self.gaps
+            if (value := default_of(gaps, store.warehouse, self._clean)) is not None
+        }
         store.begin("fill")
         store.ensure(ANSWERS)
         store.ensure(VERDICTS)
         rows: Counter[str] = Counter()
         errors: Counter[str] = Counter()
         audits, labels = stored_audits(store), audit_labels(store)
-        auditors = {gaps.name: self._auditor(gaps, audits, labels) for gaps in self.gaps}
+        columns = {name: [g for g in self.gaps if g.name == name] for name in self.references}
+        auditors = {name: self._auditor(own, audits, labels) for name, own in columns.items()}
         with (
             store.replacing(AI_FILLS.name, AI_FILLS.columns) as fills,
             store.replacing(REVIEW_QUEUE.name, REVIEW_QUEUE.columns) as queue,
         ):
-            for gaps in self.gaps:
-                for proposals in auditors[gaps.name].screen(self._proposals(panel, gaps)):
+            for name, own in columns.items():
+                texts = chain.from_iterable(self._proposals(panel, gaps) for gaps in own)
+                for proposals in auditors[name].screen(texts):
                     fills.add(proposals)
-                    outcome = _outcome(proposals)
+                    outcome = outcome_of(proposals)
                     rows[outcome] += proposals[0].row_count
                     errors.update({one.error: one.row_count for one in proposals if one.error})
                     if outcome == "in_review":
@@ -81,38 +119,37 @@ class Filling:
             "fill",
             expected,
             rows=rows,
+            defaults=defaults,
             errors=dict(errors.most_common(10)),
             columns={name: one.outcome() for name, one in auditors.items()},
         )
 
-    def _auditor(self, gaps: Gaps, audits: Mapping[str, Audit], labels: Labels) -> Auditor:
-        fill, task, judge = gaps.rules.fill, _task(gaps), self.judge
-        assert fill
+    def _auditor(self, own: list[Gaps], audits: Mapping[str, Audit], labels: Labels) -> Auditor:
+        """One for a column's blanks and spellings together."""
+        fill, task, judge = own[0].rules.fill, self.task(own[0]), self.judge
         models = fingerprint(
-            [gaps.name, fill.sources, task.question, task.claim],
+            [task.column, task.sources, task.question, task.claim, [one.kind for one in own]],
             [[one.type, one.label, one.fill_prompt_hash(task)] for one in self.fillers],
             [judge.type, judge.label, judge.judge_prompt_hash(task), judge.threshold, judge.margin],
         )
-        blanks = self.store.warehouse.count(clean_table(self.store).where(gaps.is_blank()).source)
-        return Auditor(fill, models, blanks, audits, labels)
+        count = self.store.warehouse.count
+        blanks = sum(count(self._clean.where(gaps.is_open()).source) for gaps in own)
+        return Auditor(fill or Fill.model_construct(), models, blanks, audits, labels)
 
     def _proposals(self, panel: Panel, gaps: Gaps) -> Iterator[list[Proposal]]:
-        warehouse, clean, task = self.store.warehouse, clean_table(self.store), _task(gaps)
+        warehouse, clean, task = self.store.warehouse, self._clean, self.task(gaps)
+        reference = self.references[gaps.name]
         # The inputs wait on disk, so that the warehouse can be let go while models work.
         with spool(INPUT_COLUMNS) as inputs:
             for batch in warehouse.batches(gaps.inputs(clean)):
                 inputs.add(batch)
-            if inputs.rows and panel.learns_from_table:
+            if inputs.rows and gaps.sources and panel.learns_from_table:
                 task = replace(task, known=gaps.known_rows(warehouse, clean))
             for page in inputs.batches(PAGE):
-                yield from panel.settle(task, gaps.reference, [Input(*row) for row in page])
+                yield from panel.settle(task, reference, [Input(*row) for row in page])
 
 
-def _task(gaps: Gaps) -> Task:
-    return gaps.rules.task(gaps.name, gaps.reference.aliases)
-
-
-def _outcome(proposals: Sequence[Proposal]) -> str:
+def outcome_of(proposals: Sequence[Proposal]) -> str:
     if proposals[-1].verdict == "accepted":
         return "accepted"
     if proposals[-1].verdict == "uncertified":

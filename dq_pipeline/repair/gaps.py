@@ -1,15 +1,15 @@
-"""A column's blanks, as SQL over the clean table."""
+"""A column's blanks or unmatched spellings, as SQL over the clean table."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
 from dq_pipeline.clean.reader import Reader
-from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.reference import MAX_VALUES, Reference
 from dq_pipeline.clean.settings import type_check_name
 from dq_pipeline.clean.typed import has_fault
-from dq_pipeline.models.base import KnownRow
+from dq_pipeline.models.base import Kind, KnownRow
 from dq_pipeline.repair.settings import RepairRules
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.sql import (
@@ -18,6 +18,7 @@ from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
     all_of,
+    cast,
     column,
     concat,
     literal,
@@ -35,11 +36,25 @@ class Gaps:
     name: str
     rules: RepairRules
     reference: Reference
+    kind: Kind = "blank"
+
+    @property
+    def copied_from(self) -> str | None:
+        return self.rules.fill.copied_from if self.rules.fill and self.kind == "blank" else None
+
+    @property
+    def sources(self) -> list[str]:
+        """What a model reads to fill a blank: `from`, or else a `copy` that matched no value."""
+        if not self.rules.fill or self.kind == "spelling":
+            return []
+        return self.rules.fill.sources or ([self.copied_from] if self.copied_from else [])
 
     def input_text(self, rows: Relation, of: str | None = None) -> Sql:
         """What a model is shown: one column's text, or a `name: text` line for each of several."""
-        assert self.rules.fill
-        sources = self.rules.fill.sources
+        if self.kind == "spelling":
+            return column(f"{self.name}_typed", of)
+        if not (sources := self.sources):
+            return cast(None, "text")
         texts = [
             sql("NULLIF($text, '')", text=trimmed(_as_given(rows, name, of))) for name in sources
         ]
@@ -57,20 +72,25 @@ class Gaps:
             sql("COALESCE($group, '')", group=_as_given(rows, within, of)) if within else sql("''")
         )
 
-    def matches(self, rows: Relation, of: str, listing: str) -> Sql:
+    def matches(self, rows: Relation, of: str, listing: str, text: Sql | None = None) -> Sql:
         """Joins rows to a table of proposals or decisions, which has the alias `listing`."""
         own = {
             "column_name": literal(self.name),
-            "input_text": self.input_text(rows, of),
+            "kind": literal(self.kind),
+            "input_text": self.input_text(rows, of) if text is None else text,
             "within_value": self.within_value(rows, of),
         }
         return all_of(
             sql("$a = $b", a=column(name, listing), b=value) for name, value in own.items()
         )
 
-    def is_blank(self, of: str | None = None) -> Sql:
+    def is_open(self, of: str | None = None) -> Sql:
         """A cell that a correction emptied has a source. An unreadable one is no blank either."""
-        blank = sql("$source IS NULL", source=column(f"{self.name}_source", of))
+        source = column(f"{self.name}_source", of)
+        if self.kind == "spelling":
+            typed = column(f"{self.name}_typed", of)
+            return sql("$source = 'source' AND $typed IS NOT NULL", source=source, typed=typed)
+        blank = sql("$source IS NULL", source=source)
         if self.rules.type in (None, "text"):
             return blank
         unreadable = has_fault(type_check_name(self.name), of)
@@ -88,28 +108,49 @@ class Gaps:
         return cast_plain(exp.Case(ifs=respelt, default=answer.copy()) if respelt else answer, kind)
 
     def inputs(self, clean: Relation) -> Sql:
-        """The distinct inputs of blank cells, those that settle the most rows first."""
+        """The distinct inputs of open cells, those that settle the most rows first."""
         keys = {"input_text": self.input_text(clean), "within_value": self.within_value(clean)}
         return sql(
             """SELECT input_text, within_value, COUNT(*) AS row_count FROM $blanks AS b
             WHERE input_text IS NOT NULL GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2""",
-            blanks=select(keys, clean.source).where(self.is_blank()),
+            blanks=select(keys, clean.source).where(self.is_open()),
         )
 
     def known_rows(self, warehouse: Warehouse, clean: Relation) -> list[KnownRow]:
         """A sample that depends neither on the engine nor on the order of rows."""
-        pairs = {"input_text": self.input_text(clean), "value": clean.text(self.name)}
-        # Learning from the audit's labels would change the model that they certify.
-        unreviewed = sql("$source <> 'review'", source=column(f"{self.name}_source"))
+        pairs = {
+            "input_text": self.input_text(clean),
+            "value": clean.text(self.name),
+            "within_value": self.within_value(clean),
+        }
         sample = sql(
             """SELECT * FROM (
-                SELECT input_text, value, COUNT(*) AS row_count FROM $pairs AS p
-                WHERE input_text IS NOT NULL AND value IS NOT NULL GROUP BY 1, 2
-            ) AS counted ORDER BY dq_md5(input_text || value) LIMIT $size""",
-            pairs=select(pairs, clean.source).where(unreviewed),
+                SELECT input_text, value, COUNT(*) AS row_count, within_value FROM $pairs AS p
+                WHERE input_text IS NOT NULL AND value IS NOT NULL GROUP BY 1, 2, 4
+            ) AS counted ORDER BY dq_md5(input_text || value || within_value) LIMIT $size""",
+            pairs=select(pairs, clean.source).where(self._is_known()),
             size=KNOWN_SAMPLE,
         )
         return [KnownRow(*row) for row in warehouse.rows(sample)]
+
+    def known_values(self, warehouse: Warehouse, clean: Relation) -> list[str]:
+        """The commonest first."""
+        counted = sql(
+            """SELECT value FROM (
+                SELECT value, COUNT(*) AS row_count FROM $cells AS c WHERE value <> '' GROUP BY 1
+            ) AS counted ORDER BY row_count DESC, dq_md5(value) LIMIT $size""",
+            cells=select({"value": clean.text(self.name)}, clean.source).where(self._is_known()),
+            size=MAX_VALUES,
+        )
+        return [value for (value,) in warehouse.rows(counted)]
+
+    def _is_known(self) -> Sql:
+        # Learning from the audit's labels would change the model that they certify.
+        known = sql("$source <> 'review'", source=column(f"{self.name}_source"))
+        if not self.rules.standardize:
+            return known
+        unmatched = replace(self, kind="spelling").is_open()
+        return sql("$known AND NOT $unmatched", known=known, unmatched=unmatched)
 
 
 def _as_given(rows: Relation, wanted: str, of: str | None) -> Sql:
@@ -117,8 +158,11 @@ def _as_given(rows: Relation, wanted: str, of: str | None) -> Sql:
     source = f"{rows.name_of(wanted)}_source"
     if source not in rows.columns:
         return rows.text(wanted, of)
+    typed = f"{rows.name_of(wanted)}_typed"
     return sql(
-        "CASE WHEN $source IN ('review', 'ai_fill') THEN NULL ELSE $text END",
+        """CASE WHEN $source IN ('review', 'ai_fill', 'ai_mapped', 'default') THEN $typed
+        ELSE $text END""",
         source=rows.text(source, of),
+        typed=column(typed, of) if typed in rows.columns else None,
         text=rows.text(wanted, of),
     )

@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.models.base import (
+    NOT_ALLOWED,
     Assessment,
     Case,
     Failure,
@@ -22,6 +23,7 @@ from dq_pipeline.models.cache import ANSWERS, VERDICTS, Answer, CachedModel, Ver
 from dq_pipeline.repair.proposals import Proposal
 from dq_pipeline.warehouse.store import Store, utc_now
 
+_INVENTED = ""
 _REPLY = Draft202012Validator(
     {"type": "object", "properties": {"value": {"type": ["string", "null"]}}, "required": ["value"]}
 )
@@ -81,18 +83,30 @@ class Panel:
                 value = _validated(reply, question, reference)
             except ValueError as problem:
                 return Failure(str(problem))
+            # A model that is shown nonsense invents a value, and would do so again.
+            if value == _INVENTED and task.kind == "blank":
+                return Failure(NOT_ALLOWED)
             return Answer(key, task.column, question.text, label, prompt_hash, value, utc_now())
 
-        asked = {key: one for key, one in zip(keys, questions, strict=True) if one.allowed}
+        asked = {
+            key: one
+            for key, one in zip(keys, questions, strict=True)
+            # A value that is listed, but in another group, is no misspelling.
+            if one.allowed and not (task.kind == "spelling" and reference.match(one.text))
+        }
         answers = filler.results(ANSWERS, asked, lambda model, new: model.fill(task, new), keep)
         proposals = []
         for one, key, question in zip(inputs, keys, questions, strict=True):
             proposal = Proposal(
-                task.column, "blank", *one, attempt, label, prompt_hash, "abstained"
+                task.column, task.kind, *one, attempt, label, prompt_hash, "abstained"
             )
             answer = answers.get(key)
             if isinstance(answer, Failure):
                 proposal = proposal._replace(verdict="pending", error=f"{label}: {answer.cause}")
+            elif answer and answer.value == _INVENTED:
+                proposal = proposal._replace(
+                    verdict="rejected", judge_reason=f"{label} {NOT_ALLOWED}."
+                )
             elif answer and answer.value is not None:
                 named = answer.value in task.mentions(question.allowed).named_in(one.text)
                 proposal = proposal._replace(
@@ -172,6 +186,4 @@ def _validated(reply: Reply, question: Question, reference: Reference) -> str | 
     value = (
         answer["value"] if answer["value"] in question.allowed else reference.match(answer["value"])
     )
-    if value not in question.allowed:
-        raise ValueError("answered with a value that is not allowed")
-    return str(value)
+    return str(value) if value in question.allowed else _INVENTED

@@ -1,14 +1,12 @@
 """How a pipeline file describes filling."""
 
 import re
-from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from dq_pipeline.clean.settings import ColumnRules
+from dq_pipeline.clean.settings import ColumnRules, ValueList
 from dq_pipeline.config.settings import OneOrMore, Settings, Text, mistake
-from dq_pipeline.models.base import Task
 from dq_pipeline.repair.certify import Plan
 
 
@@ -26,8 +24,12 @@ Precision = Annotated[
 
 
 class Fill(Settings):
-    sources: OneOrMore[Text] = Field(alias="from", min_length=1)
+    sources: OneOrMore[Text] = Field(default=[], alias="from", min_length=1)
     """The columns whose text tells the value."""
+    copied_from: Text | None = Field(default=None, alias="copy")
+    """A column whose value is tried first."""
+    default: Text | None = None
+    """A value, or `most_common`, for what nothing else fills."""
     question: str | None = None
     """What the filler is asked. Default `What is the <column>?`"""
     claim: str | None = None
@@ -36,6 +38,16 @@ class Fill(Settings):
     """Publish model values only once an audit certifies that this share of them is right."""
     audit_size: int | None = Field(default=None, ge=1, le=20_000)
     """How many cells the audit draws. Default 300, or more if `min_precision` needs it."""
+
+    @property
+    def columns_read(self) -> list[str]:
+        return [*self.sources, *filter(None, [self.copied_from])]
+
+    @model_validator(mode="after")
+    def _has_a_method(self) -> Self:
+        if not (self.sources or self.copied_from or self.default):
+            raise mistake("give `from`, `copy` or `default`")
+        return self
 
     @model_validator(mode="after")
     def _claims_the_value(self) -> Self:
@@ -55,14 +67,13 @@ class Fill(Settings):
 class RepairRules(ColumnRules):
     fill: Fill | None = None
 
-    @model_validator(mode="after")
-    def _has_values_to_choose_from(self) -> Self:
-        if self.fill and not self.values:
-            raise mistake("`fill` needs the column's `values` to choose from", "fill")
-        return self
+    @property
+    def is_repaired(self) -> bool:
+        return bool(self.fill or self.standardize)
 
-    def task(self, column: str, aliases: Mapping[str, str]) -> Task:
-        assert self.fill
-        words = column.replace("_", " ")
-        question = self.fill.question or f"What is the {words}?"
-        return Task(column, question, self.fill.claim or f"The {words} is {{value}}.", aliases)
+    @model_validator(mode="after")
+    def _default_suits_every_row(self) -> Self:
+        narrowed = isinstance(self.values, ValueList) and self.values.within
+        if self.fill and self.fill.default and narrowed:
+            raise mistake("with `within`, no one value is allowed in every row", "fill", "default")
+        return self

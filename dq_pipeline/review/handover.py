@@ -31,7 +31,7 @@ def restock(steps: Steps) -> None:
     store, name = steps.store, steps.pipeline.name
     items = [Item.of(name, "audit", one) for one in open_audit_items(store)]
     items += [Item.of(name, "queue", one) for one in store.read(REVIEW_QUEUE)]
-    references, stored = steps.references, standing_decisions(store)
+    references, stored = steps.references | steps.filling.references, standing_decisions(store)
     items = [one for one in items if one.column_name in references]
     with open_desk(steps.project, write=True) as desk:
         desk.restock(name, items, references, stored)

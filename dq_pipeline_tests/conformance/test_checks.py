@@ -51,9 +51,19 @@ def test_text_rules_count_their_bad_rows(bench):
         """,
     )
     assert values(found) == {
-        "s_not_blank": 2, "s_pattern": 7, "lazy": 4, "s_length": 5, "s_valid_json": 4,
-        "s_numeric": 5, "s_trimmed": 3, "s_consistent_case": 2, "s_range": 7,
-        "s_accepted_values": 7, "s_min_length": 1, "s_max_length": 15, "s_distinct_count": 7,
+        "s_not_blank": 2,
+        "s_pattern": 7,
+        "lazy": 4,
+        "s_length": 5,
+        "s_valid_json": 4,
+        "s_numeric": 5,
+        "s_trimmed": 3,
+        "s_consistent_case": 2,
+        "s_range": 7,
+        "s_accepted_values": 7,
+        "s_min_length": 1,
+        "s_max_length": 15,
+        "s_distinct_count": 7,
         "s_avg_length": pytest.approx(44 / 7),
     }
 
@@ -91,9 +101,21 @@ def test_number_rules_and_measures_handle_null_and_nan(bench):
         """,
     )
     assert values(found) == {
-        "x_range": 4, "from_zero": 2, "x_non_negative": 3, "x_non_zero": 2, "x_numeric": 2,
-        "x_no_outliers": 2, "z": 1, "x_min": -1, "x_max": 100, "x_sum": 105, "x_avg": 17.5,
-        "x_median": 1.5, "x_quantile": 0.25, "n_sum": 28, "n_avg": 2.5,
+        "x_range": 4,
+        "from_zero": 2,
+        "x_non_negative": 3,
+        "x_non_zero": 2,
+        "x_numeric": 2,
+        "x_no_outliers": 2,
+        "z": 1,
+        "x_min": -1,
+        "x_max": 100,
+        "x_sum": 105,
+        "x_avg": 17.5,
+        "x_median": 1.5,
+        "x_quantile": 0.25,
+        "n_sum": 28,
+        "n_avg": 2.5,
         "n_stddev": pytest.approx(6**0.5),
         "n_median": pytest.approx(3.5, abs=1),
         "n_distinct_count": pytest.approx(8, abs=1),
@@ -129,8 +151,13 @@ def test_times_are_judged_as_of_the_evaluation(bench):
         """,
     )
     assert values(found) == {
-        "seen_not_future": 1, "seen_freshness": 1200, "day_not_future": 1, "day_range": 2,
-        "typed_not_future": 2, "typed_freshness": 3600, "holds": 1,
+        "seen_not_future": 1,
+        "seen_freshness": 1200,
+        "day_not_future": 1,
+        "day_range": 2,
+        "typed_not_future": 2,
+        "typed_freshness": 3600,
+        "holds": 1,
     }
     assert found["seen_freshness"]["status"] == "warn"
     bench.pipeline("window: {time: seen, last: 24h}\nchecks: [row_count]", source="{table: src}")
@@ -162,10 +189,19 @@ def test_keys_conditions_and_groups_with_nulls(bench):
         """,
     )
     assert values(found) == {
-        "a_unique": 1, "a_references": 2, "a_sql": 1, "unique": 1, "known": 0,
-        "holds": 4, "when_known": 1, "references": 1,
-        ("in_group", "p"): 1, ("in_group", "q"): 0, ("in_group", "NULL"): 0,
-        ("a_median", "p"): 1, ("a_median", "q"): 1,
+        "a_unique": 1,
+        "a_references": 2,
+        "a_sql": 1,
+        "unique": 1,
+        "known": 0,
+        "holds": 4,
+        "when_known": 1,
+        "references": 1,
+        ("in_group", "p"): 1,
+        ("in_group", "q"): 0,
+        ("in_group", "NULL"): 0,
+        ("a_median", "p"): 1,
+        ("a_median", "q"): 1,
     }
     assert found["a_unique"]["failing_rows"] == 3
     listed = list(csv.reader(io.StringIO(bench.dq("rows", "t", "in_group", "--group", "p").stdout)))

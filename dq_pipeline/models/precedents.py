@@ -1,0 +1,71 @@
+"""The `builtin` judge's evidence: counts of known rows that share something with a text."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dq_pipeline.models.base import Assessment, Case, Task
+from dq_pipeline.models.learner import clues
+
+# A rule is worth trusting only if it is nearly always right.
+_WEIGHT_OF_AN_EXCEPTION = 10
+# With no known rows to go by, a text that names one value is right three times in four.
+_WEIGHT_OF_A_NAME = 3
+_DOUBT_OF_A_CLUE = 2
+
+
+class Support(NamedTuple):
+    score: float
+    value: str
+    shared: str
+    held: Counter[str]
+
+
+class Precedents:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._by_names: dict[tuple[str, ...], dict[tuple[str, ...], Counter[str]]] = {}
+        self._by_clue: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._everywhere: Counter[str] = Counter()
+        for row in task.known:
+            self._everywhere[row.value] += row.rows
+            for clue in clues(task, row.text):
+                self._by_clue[clue][row.value] += row.rows
+        self._rows = self._everywhere.total()
+
+    def assess(self, case: Case) -> Assessment:
+        found = sorted(self._supports(case), key=lambda one: one[:3], reverse=True)
+        own = next((one for one in found if one.value == case.value), None)
+        rival = next((one for one in found if one.value != case.value), None)
+        against = (rival.value, rival.score) if rival else (None, 0.0)
+        if own is None:
+            return Assessment(0.0, f"No known row or name points to {case.value}.", *against)
+        counts = f"Of {own.held.total()} known rows {own.shared}, {own.held[own.value]}"
+        return Assessment(own.score, f"{counts} hold {own.value}.", *against)
+
+    def _supports(self, case: Case) -> Iterator[Support]:
+        named = tuple(self._task.mentions(case.allowed).named_in(case.text))
+        held = self._naming(case.allowed).get(named, Counter())
+        for value in named:
+            agreeing = held[value] + _WEIGHT_OF_A_NAME * (len(named) == 1)
+            score = _share(agreeing, held.total() - held[value], 1)
+            yield Support(score, value, f"whose text also names {', '.join(named)}", held)
+        for name, clue in clues(self._task, case.text):
+            if held := self._by_clue.get((name, clue), Counter()):
+                [(value, rows)] = held.most_common(1)
+                # Rows agree on a common value by chance, so they count for less.
+                agreeing_by_design = rows * (1 - self._everywhere[value] / self._rows)
+                score = _share(agreeing_by_design, held.total() - rows, _DOUBT_OF_A_CLUE)
+                yield Support(score, value, f"with {clue} in {name}", held)
+
+    def _naming(self, allowed: tuple[str, ...]) -> dict[tuple[str, ...], Counter[str]]:
+        if allowed not in self._by_names:
+            tally = self._by_names[allowed] = defaultdict(Counter)
+            mentions = self._task.mentions(allowed)
+            for row in self._task.known:
+                tally[tuple(mentions.named_in(row.text))][row.value] += row.rows
+        return self._by_names[allowed]
+
+
+def _share(agreeing: float, exceptions: int, doubt: int) -> float:
+    return agreeing / (agreeing + _WEIGHT_OF_AN_EXCEPTION * exceptions + doubt)

@@ -1,0 +1,63 @@
+"""Grading with no labels: hide cells whose value is known, then fill and judge them."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from dq_pipeline.clean.build import clean_table
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.models.cache import ANSWERS, VERDICTS
+from dq_pipeline.repair.auditor import candidate
+from dq_pipeline.repair.fill import Filling, outcome_of
+from dq_pipeline.repair.gaps import Gaps
+from dq_pipeline.repair.panel import Input, Panel
+
+CAVEAT = "Real blanks may be harder than hidden cells. This certifies nothing."
+_MOST_HIDDEN = 0.2
+
+
+class Masked(NamedTuple):
+    column: str
+    hidden: int
+    proposed: int = 0
+    proposed_right: int = 0
+    accepted: int = 0
+    accepted_right: int = 0
+    pending: int = 0
+
+    def as_json(self) -> dict[str, Any]:
+        precision = self.accepted_right / self.accepted if self.accepted else None
+        coverage = self.accepted / self.hidden if self.hidden else None
+        return {**self._asdict(), "precision": precision, "coverage": coverage, "note": CAVEAT}
+
+
+def masked_grades(filling: Filling, cells: int) -> list[Masked]:
+    filling.store.ensure(ANSWERS)
+    filling.store.ensure(VERDICTS)
+    panel = Panel(filling.store, filling.fillers, filling.judge)
+    return [_grade(filling, panel, gaps, cells) for gaps in filling.gaps if gaps.sources]
+
+
+def _grade(filling: Filling, panel: Panel, gaps: Gaps, cells: int) -> Masked:
+    known = gaps.known_rows(filling.store.warehouse, clean_table(filling.store))
+    counts = [row.rows for row in known]
+    size = min(cells, int(sum(counts) * _MOST_HIDDEN))
+    if not size:
+        return Masked(gaps.name, 0)
+    hidden = Counter(random.Random(0).sample(known, size, counts=counts))
+    left = [row._replace(rows=row.rows - hidden[row]) for row in known if row.rows > hidden[row]]
+    task = replace(filling.task(gaps), known=left)
+    reference = gaps.reference
+    if not reference.values:
+        reference = Reference(((row.value, None) for row in left), {})
+    inputs = list(dict.fromkeys(Input(row.text, row.within, 1) for row in hidden))
+    settled = dict(zip(inputs, panel.settle(task, reference, inputs), strict=True))
+    tally: Counter[str] = Counter()
+    for row, times in hidden.items():
+        proposals = settled[Input(row.text, row.within, 1)]
+        value, outcome = candidate(proposals).value, outcome_of(proposals)
+        for name in (outcome, *(["proposed"] if value is not None else ())):
+            tally[name] += times
+            tally[f"{name}_right"] += times * (value == row.value)
+    return Masked(gaps.name, size, *(tally[name] for name in Masked._fields[2:]))
