@@ -27,7 +27,7 @@ def test_a_blocking_check_must_have_run_on_this_build(bench):
     bench.run()
     bench.write("in/b.csv", "id\n2\n")
     assert "id_unique has not run on this build" in bench.attempt(only=UNTICKED).errors[0]
-    bench.run(only=dg.AssetSelection.checks(dg.AssetCheckKey(dg.AssetKey("t"), "id_unique")))
+    bench.run(only=dg.AssetSelection.checks_for_assets("raw_t", "t"))
     bench.run(only=LAST_ASSET)
     assert published(bench) == ["1", "2"]
 

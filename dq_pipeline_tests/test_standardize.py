@@ -94,7 +94,8 @@ def test_a_decision_on_a_spelling_becomes_an_alias(bench):
     assert bench.run().facts["in_review"] == 0
     assert published(bench)[2:] == [("Narnia", "review"), *[("Madrid", "review")] * 2]
     assert (
-        "'the capital' → 'Madrid' (review: correct by" in bench.dq("explain", "t", "in/a.csv:5").stdout
+        "'the capital' → 'Madrid' (review: correct by"
+        in bench.dq("explain", "t", "in/a.csv:5").stdout
     )
 
 

@@ -53,7 +53,7 @@ def test_types_are_suggested_only_where_the_values_prove_them(bench):
 
 
 def test_odd_names_and_values_stay_text(bench):
-    odd = ["a\nchecks: [x] #", "null", "\u2028\x85'\"\\ ${HOME}"]
+    odd = ["a\nchecks: [x] #", "true", "\u2028\x85'\"\\ ${HOME}"]
     names = ["a-b", "a+b", "%", "<<", "x: y\n# z", "null", "null_source"]
     columns = dict.fromkeys(names, odd * 3) | {"size": ["Big", "big ", "Big"] * 3}
     _, pipeline = suggested(bench, columns, "2020 [${x}].csv")

@@ -54,7 +54,7 @@ class Workbench:
 
     @property
     def project(self):
-        return Project.load(self.folder)
+        return Project.load(self.folder, new=True)
 
     def dq(self, *arguments):
         arguments = [*map(str, arguments), "--project", str(self.folder)]

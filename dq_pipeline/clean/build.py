@@ -49,6 +49,7 @@ class Cleaner:
     optional: set[str]
     filled: Sequence[str]
     overlay: Overlay
+    placeholders: Mapping[str, Sequence[str]]
 
     def fingerprint(self) -> str:
         """Of everything that the clean table is made from."""
@@ -65,6 +66,7 @@ class Cleaner:
             sorted(self.optional),
             self.filled,
             self.overlay.fingerprint(),
+            self.placeholders,
         )
 
     def build(self) -> Step:
@@ -76,7 +78,7 @@ class Cleaner:
         ):
             return done
         raw = raw_rows(store, self.settings.source)
-        fields = lay_out(self.settings, raw, self.references, self.optional)
+        fields = lay_out(self.settings, raw, self.references, self.optional, self.placeholders)
         corrections = self._records and read_corrections(self.settings, self._records, fields)
         traced = self._traced(fields, corrections.columns if corrections else [])
         store.claim(store.pipeline)

@@ -1,6 +1,6 @@
 """Which source columns make each column of the clean table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -37,6 +37,8 @@ class Field:
     """None if the column passes through, trimming and `missing` aside."""
     native: bool
     """Whether the source already holds it as a type other than text."""
+    placeholders: Sequence[str] = ()
+    """Those of `missing` that a person confirmed."""
 
     def original(self, raw: Raw, of: str | None = None) -> Sql:
         """The source's cell: native, or else as text."""
@@ -46,25 +48,30 @@ class Field:
     def prepared(self, raw: Raw) -> Sql:
         """The cell after `missing` and `trim`."""
         cell = self.original(raw)
-        if self.native:
-            return self._without_missing(cell) if self.missing else cell
-        kept = sql("NULLIF($text, '')", text=trimmed(cell)) if self.rules.trim else cell
+        trims = self.rules.trim and not self.native
+        kept = sql("NULLIF($text, '')", text=trimmed(cell)) if trims else cell
         if not self.missing:
             return kept
-        listed = is_in(trimmed(cell), [text.strip() for text in self.missing])
+        listed = self.is_one_of(cell, self.missing)
         return sql("CASE WHEN $listed THEN NULL ELSE $kept END", listed=listed, kept=kept)
 
-    def _without_missing(self, cell: Sql) -> Sql:
-        """Compared as values, so that -999 finds -999.0 and the other cells keep every digit."""
-        if self.type in ("other", "boolean"):  # A missing `0` or `N` does not mean false.
-            listed = is_in(as_text(cell, self.type), self.missing)
-        else:
-            reader, options = Reader(self.rules, self.type, None), []
-            for text in self.missing:
-                with suppress(ValueError):  # No cell of this type can be `N/A`.
-                    options.append(cast_plain(cast(reader.read(text, ""), "text"), self.type))
-            listed = is_in(cell, options)
-        return sql("CASE WHEN $listed THEN NULL ELSE $cell END", listed=listed, cell=cell)
+    def is_one_of(self, original: Sql, texts: Sequence[str]) -> Sql:
+        return is_listed(original, self.type if self.native else "text", texts, self.rules)
+
+
+def is_listed(
+    cell: Sql, kind: ColumnType, texts: Sequence[str], rules: ColumnRules | None = None
+) -> Sql:
+    """Compared as values, so that -999 finds -999.0 and the other cells keep every digit."""
+    if kind in ("text", "other", "boolean"):  # A missing `0` or `N` does not mean false.
+        return is_in(trimmed(as_text(cell, kind)), [text.strip() for text in texts])
+    reader, options = Reader(rules or ColumnRules(), kind, None), []
+    for text in texts:
+        with suppress(ValueError):  # No cell of this type can be `N/A`.
+            options.append(cast_plain(cast(reader.read(text, ""), "text"), kind))
+    if kind == "float" and "NaN" in texts:
+        return sql("dq_is_nan($cell) OR $listed", cell=cell, listed=is_in(cell, options))
+    return is_in(cell, options)
 
 
 def headers_of(name: str, rules: ColumnRules, present: list[str]) -> list[str]:
@@ -94,7 +101,11 @@ def under_published_names(cleaning: Cleaning, rows: Relation) -> Relation:
 
 
 def lay_out(
-    cleaning: Cleaning, raw: Raw, references: Mapping[str, Reference], optional: set[str]
+    cleaning: Cleaning,
+    raw: Raw,
+    references: Mapping[str, Reference],
+    optional: set[str],
+    placeholders: Mapping[str, Sequence[str]],
 ) -> list[Field]:
     """In the source's order. An `optional` column that the source lacks is all NULL."""
     listed = {name: headers_of(name, rules, raw.names) for name, rules in cleaning.columns.items()}
@@ -114,7 +125,8 @@ def lay_out(
         stored = {raw.rows.columns[header] for header in headers}
         stored_type: ColumnType = stored.pop() if len(stored) == 1 else "text"
         kind = "text" if rules.standardize else rules.type or stored_type
-        missing = [*rules.missing, *cleaning.source.missing]
+        confirmed = placeholders.get(name_key(name), ())
+        missing = [*rules.missing, *cleaning.source.missing, *confirmed]
         native = kind == stored_type != "text" and not rules.aliases
         if kind == "other" and rules.aliases:
             raise DqError(f"'{name}' has a type that `aliases` cannot rewrite. Add `type: text`.")
@@ -122,5 +134,5 @@ def lay_out(
         reader = (
             Reader(rules, kind, references.get(name), comma_files=comma_files) if read else None
         )
-        fields.append(Field(name, kind, headers, rules, missing, reader, native))
+        fields.append(Field(name, kind, headers, rules, missing, reader, native, confirmed))
     return fields

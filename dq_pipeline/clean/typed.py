@@ -188,9 +188,12 @@ class Typing:
                 if aliased
                 else False,
             )
+        confirmed = field.is_one_of(original, field.placeholders)
         reason = sql(
             """CASE WHEN $corrected THEN $why WHEN $fault THEN $unreadable
+            WHEN $confirmed THEN 'confirmed placeholder'
             WHEN $after IS NULL THEN 'missing' ELSE $respelt END""",
+            confirmed=confirmed,
             corrected=corrected,
             why=column("reason", "c") if self._corrected(field) else None,
             fault=has_fault(type_check_name(field.name), "t"),
@@ -204,7 +207,10 @@ class Typing:
             before=before,
             after=after,
             source=sql(
-                "CASE WHEN $corrected THEN 'correction' ELSE 'source' END", corrected=corrected
+                """CASE WHEN $corrected THEN 'correction' WHEN $confirmed THEN 'review'
+                ELSE 'source' END""",
+                corrected=corrected,
+                confirmed=confirmed,
             ),
             reason=reason,
         )

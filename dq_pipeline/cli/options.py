@@ -34,6 +34,7 @@ def _utc_time(
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
+encoding_option = click.option("--encoding", metavar="NAME", help="Of a file. Default: utf-8.")
 at_option = click.option(
     "--at",
     metavar="TIME",

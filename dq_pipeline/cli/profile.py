@@ -5,16 +5,18 @@ from typing import Any
 import click
 
 from dq_pipeline.checks.limits import figure
-from dq_pipeline.cli.options import json_option, project_options
+from dq_pipeline.cli.options import encoding_option, json_option, project_options
 from dq_pipeline.cli.output import print_json, print_table, say
 from dq_pipeline.project.survey.profile import ColumnProfile, profile_columns
+from dq_pipeline.project.survey.scan import scan_source
 from dq_pipeline.project.survey.source import open_source
+from dq_pipeline.repair.placeholders.finding import PLACEHOLDER
 
 _SHOWN = (
     "column",
     "type",
     "nulls",
-    "markers",
+    "placeholders",
     "distinct",
     "min",
     "max",
@@ -26,7 +28,7 @@ _SHOWN = (
 
 @click.command()
 @click.argument("source")
-@click.option("--encoding", metavar="NAME", help="Of a file. Default: utf-8.")
+@encoding_option
 @project_options
 @json_option
 def profile(
@@ -40,16 +42,22 @@ def profile(
     """
     with open_source(source, folder, target, encoding) as opened:
         columns = profile_columns(opened.store, opened.rows)
+        findings = scan_source(opened)
+    for one in columns:
+        own = (found for found in findings if found.column == one.column)
+        one.placeholders = sum(found.rows for found in own if found.verdict == PLACEHOLDER)
     if opened.unparsed:
         say(f"Left out {opened.unparsed:,} lines that do not fit the header.", err=True)
     if as_json:
         print_json([one.as_json() for one in columns])
     else:
         say(f"{opened.rows.label}: {columns[0].rows:,} rows")
-        print_table((*_SHOWN, "commonest"), map(_line, columns))
+        print_table((*_SHOWN, "complete", "truly", "commonest"), map(_line, columns))
 
 
 def _line(found: ColumnProfile) -> list[Any]:
     cells = map(found.as_json().get, _SHOWN)
     commonest = [f"{text[:30]!r} ({rows:,})" for text, rows in found.top[:3] if rows > 1]
-    return [*(figure(c) if isinstance(c, float) else c for c in cells), ", ".join(commonest)]
+    shares = (None if one is None else f"{one:.1%}" for one in found.completeness)
+    shown = (figure(cell) if isinstance(cell, float) else cell for cell in cells)
+    return [*shown, *shares, ", ".join(commonest)]

@@ -47,6 +47,10 @@ def _summarize(report: RunReport, *, err: bool) -> None:
         cells += f", {facts['pending']:,} pending"
         calls = f"{facts['filler_calls']:,} filler and {facts['judge_calls']:,} judge calls"
         say(f"  fills   {cells}; {calls}", err=err)
+    if "findings" in facts:
+        say(f"  scan    {facts['findings']}", err=err)
+    for line in facts.get("scan_notes", "").splitlines():
+        say(f"  scan    {line}", err=err)
     for line in facts.get("grade", "").splitlines():
         say(f"  grade   {line}", err=err)
     for line in facts.get("skipped_files", "").splitlines():

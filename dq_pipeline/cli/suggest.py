@@ -2,7 +2,7 @@
 
 import click
 
-from dq_pipeline.cli.options import project_options
+from dq_pipeline.cli.options import encoding_option, project_options
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.survey.source import open_source, project_file
 from dq_pipeline.project.survey.suggest import suggest_pipeline
@@ -10,7 +10,7 @@ from dq_pipeline.project.survey.suggest import suggest_pipeline
 
 @click.command()
 @click.argument("source")
-@click.option("--encoding", metavar="NAME", help="Of a file. Default: utf-8.")
+@encoding_option
 @click.option("--no-model", is_flag=True, help="Do not ask the target's chat model for more.")
 @project_options
 def suggest(
@@ -24,7 +24,7 @@ def suggest(
     Example:
       dq suggest sales.csv > new.yaml && mv new.yaml pipelines/sales.yaml
     """
-    project = Project.load(folder, target) if project_file(folder) else None
+    project = Project.load(folder, target, new=True) if project_file(folder) else None
     with open_source(source, folder, target, encoding) as opened:
         written = suggest_pipeline(opened, project, ask_model=not no_model)
     click.echo(written.encode(), nl=False)

@@ -45,7 +45,7 @@ def clean_query(plan: Plan, landing: exp.Table | None = None) -> Relation:
     plan.leave_out_others("", pipeline, _PIPELINE | _CLEANING)
     for name, rules in pipeline.columns.items():
         plan.leave_out_others(f"{name}.", rules, _COLUMN | {"decimal", "optional", "checks"})
-    raw, fields = _layout(plan, landing)
+    raw, fields = layout(plan, landing)
     texts = {f.name: _respelt(plan, f, f.prepared(raw)) for f in fields}
     typed = {f.name: _typed(plan, f) for f in fields}
     faults = {
@@ -71,7 +71,7 @@ def clean_query(plan: Plan, landing: exp.Table | None = None) -> Relation:
 
 
 def clean_columns(plan: Plan) -> Types:
-    return _types(plan, _layout(plan, None)[1])
+    return _types(plan, layout(plan)[1])
 
 
 def _types(plan: Plan, fields: list[Field]) -> Types:
@@ -90,7 +90,7 @@ def _as_text(plan: Plan, name: str) -> bool:
     return bool(plan.pipeline.source.missing or (rules and rules.changes_values))
 
 
-def _layout(plan: Plan, landing: exp.Table | None) -> tuple[Raw, list[Field]]:
+def layout(plan: Plan, landing: exp.Table | None = None) -> tuple[Raw, list[Field]]:
     pipeline, columns = plan.pipeline, plan.source_columns
     outputs = {
         name: cast(column(name), "text")
@@ -109,7 +109,7 @@ def _layout(plan: Plan, landing: exp.Table | None) -> tuple[Raw, list[Field]]:
             rows = rows.where(sql("_unparsed IS NULL"))
     raw = Raw(list(columns), Relation(pipeline.name, rows, dict(columns.items())))
     optional = {name for name, rules in pipeline.columns.items() if rules.optional}
-    return raw, lay_out(pipeline, raw, plan.references, optional)
+    return raw, lay_out(pipeline, raw, plan.references, optional, plan.placeholders)
 
 
 def _choice(cases: list[tuple[Sql, Sql]], otherwise: Sql, of: Sql | None = None) -> Sql:

@@ -17,6 +17,7 @@ from dq_pipeline.load.raw import raw_rows
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.steps import Steps
+from dq_pipeline.repair.placeholders.step import confirmed_values
 from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.base import Warehouse, WarehouseUnavailable, table_parts
 from dq_pipeline.warehouse.sql import ColumnType, Relation, identifier
@@ -127,6 +128,13 @@ class Plan:
                 alone = self.pipeline.model_copy(update={"columns": {name: rules}})
                 found |= read_references(self._store or NamesOnly(self, None), alone)
         return found
+
+    @cached_property
+    def placeholders(self) -> dict[str, list[str]]:
+        """The confirmed ones, by the `name_key` of their column."""
+        if self.pipeline.scan and not self._store:
+            self.leave_out("confirmed placeholders", f"they are not known. {HOW_TO_LEARN}")
+        return confirmed_values(self._store) if self.pipeline.scan and self._store else {}
 
     def _mentioned(self) -> Iterator[str]:
         pipeline = self.pipeline

@@ -54,11 +54,12 @@ Given = TypeVar("Given", Reply, Assessment)
 class CachedModel:
     """One model for the length of a run: opened late, capped, and never asked twice."""
 
-    def __init__(self, settings: ModelSettings, store: Store) -> None:
+    def __init__(self, settings: ModelSettings, store: Store, home: Store | None = None) -> None:
+        """A model that runs in a warehouse runs in that of `home`, by default the store's."""
         self.settings = settings
         self._results = 0
         self.tokens = 0
-        self._store = store
+        self._store, self._home = store, home or store
         self._model: Model | None = None
         self._down: Failure | None = None
 
@@ -119,7 +120,7 @@ class CachedModel:
             bar = progress.add_task(f"Asking {self.settings.label}", total=len(requests))
             try:
                 if self._model is None:
-                    self._model = self.settings.open(self._store.warehouse, self._store.schema)
+                    self._model = self.settings.open(self._home.warehouse, self._home.schema)
                 for index, result in call(self._model, requests):
                     self._results += 1
                     self.tokens += result.tokens

@@ -90,7 +90,7 @@ class Learner:
 
 def clues(task: Task, text: str) -> list[tuple[str, str]]:
     """By column: each word, how the cell opens, and the shape of one that holds digits."""
-    found = []
+    found: list[tuple[str, str]] = []
     for name, whole in task.cells(text):
         cell = fold(whole[:_CHARACTERS])
         found += ((name, f'the word "{word}"') for word in re.findall(r"\w+", cell))

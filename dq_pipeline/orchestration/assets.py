@@ -23,9 +23,10 @@ from dq_pipeline.project.steps import Steps
 from dq_pipeline.publish.proofs import Balance
 from dq_pipeline.publish.publisher import Publication, published_name, published_step
 from dq_pipeline.publish.views import create_view
+from dq_pipeline.repair.placeholders.step import PLACEHOLDERS, Placeholder
 from dq_pipeline.repair.proposals import AI_FILLS
 from dq_pipeline.review.address import review_url
-from dq_pipeline.review.handover import inbox_taken_in, restock
+from dq_pipeline.review.handover import clear_desk, inbox_taken_in, restock
 
 Metadata = dict[str, Any]
 Event = dg.MaterializeResult[None] | dg.AssetCheckResult
@@ -44,6 +45,8 @@ def _load(steps: Steps) -> Metadata:
 def _clean(steps: Steps) -> Metadata:
     with inbox_taken_in(steps):
         rebuilt = steps.clean().run_id == steps.store.run_id
+    if not steps.pipeline.asks_people:
+        clear_desk(steps)
     return {**table_metadata(steps, clean_table(steps.store)), "rebuilt": rebuilt}
 
 
@@ -67,6 +70,22 @@ def _fill(steps: Steps) -> Metadata:
     cells = {name: step.facts["rows"].get(name, 0) for name in ("accepted", "in_review", "pending")}
     table = steps.store.relation(AI_FILLS.name, AI_FILLS.columns)
     return {**table_metadata(steps, table), **link, **cells, **cost, **grade_metadata(steps.store)}
+
+
+def _scan(steps: Steps) -> Metadata:
+    notes, opinion = steps.scanning.build().facts["notes"], steps.scanning.opinion
+    restock(steps)
+    found = steps.store.read(PLACEHOLDERS)
+    verdicts = Counter(one.verdict for one in found)
+    cost = opinion and {"scan_calls": opinion.model.calls, "tokens": opinion.model.tokens}
+    return {
+        **table_metadata(steps, steps.store.relation(PLACEHOLDERS.name, PLACEHOLDERS.columns)),
+        "preview": table_of(Placeholder._fields[:-1], found[:100]),
+        "review": dg.MetadataValue.url(review_url(steps.pipeline.name)),
+        "findings": ", ".join(f"{n:,} {name}" for name, n in sorted(verdicts.items())) or "none",
+        **({"scan_notes": "\n".join(notes[:20])} if notes else {}),
+        **(cost or {}),
+    }
 
 
 def _published(steps: Steps) -> Metadata:
@@ -113,6 +132,9 @@ class PipelineAssets:
             yield self._asset(keys.clean, [keys.raw], about, "clean", _clean)
         checked = keys.clean if pipeline.publishes else keys.raw
         yield self._asset(keys.results, [checked], "The history of every check.", None, _sum_up)
+        if pipeline.scan:
+            about = "Values that seem to stand for no value. Only confirmed ones change data."
+            yield self._asset(keys.placeholders, [keys.clean], about, "scan", _scan)
         if pipeline.filled:
             about = "What the models proposed for each gap, with the judge's score and verdict."
             yield self._asset(keys.fills, [keys.results], about, "fills", _fill)

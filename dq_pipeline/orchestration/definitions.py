@@ -39,7 +39,9 @@ def project_definitions(project: Project) -> dg.Definitions:
         if ON_CHANGE in pipeline.schedule or (pipeline.source.files and not pipeline.schedule)
     ]
     by_job = {job_name(name): pipeline for name, pipeline in project.pipelines.items()}
-    sensors += [decisions_sensor(project, one, job) for job, one in by_job.items() if one.filled]
+    sensors += [
+        decisions_sensor(project, one, job) for job, one in by_job.items() if one.asks_people
+    ]
     sensors.append(abandoned_runs_sensor(project, by_job))
     return dg.Definitions(
         assets=assets,

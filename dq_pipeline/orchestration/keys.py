@@ -15,11 +15,13 @@ class Keys(NamedTuple):
     results: dg.AssetKey
     fills: dg.AssetKey
     published: dg.AssetKey
+    placeholders: dg.AssetKey
 
     def of_step(self, step: Step) -> dg.AssetKey:
         return {
             "raw": self.raw,
             "clean": self.clean,
+            "scan": self.placeholders,
             "fills": self.fills,
             "judged": self.published,
         }[step]
@@ -28,7 +30,7 @@ class Keys(NamedTuple):
     def of(cls, pipeline: Pipeline) -> "Keys":
         name, source = pipeline.name, pipeline.source
         prefix = [pipeline.schema_name] if pipeline.schema_name else []
-        names = f"raw_{name}", name, "quality_results", "ai_fills", f"judged_{name}"
+        names = f"raw_{name}", name, "quality_results", "ai_fills", f"judged_{name}", "placeholders"
         raw, *others = (dg.AssetKey([*prefix, one]) for one in names)
         upstream = dg.AssetKey.from_user_string(source.asset) if source.asset else None
         if upstream in others or (upstream == raw and not source.table):

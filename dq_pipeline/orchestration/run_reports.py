@@ -41,6 +41,7 @@ class RunReports:
             own = [keys.results]
             own += [keys.clean, keys.published] if pipeline.publishes else []
             own += [keys.fills] if pipeline.filled else []
+            own += [keys.placeholders] if pipeline.scan else []
             own += [keys.raw] if pipeline.source.files else []
             own += [dg.AssetKey([*keys.published.path[:-1], view]) for view in pipeline.views]
             self._assets |= dict.fromkeys(own, name)

@@ -23,6 +23,7 @@ from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
 from dq_pipeline.publish.views import View
 from dq_pipeline.repair.fill import ModelsAnswer
 from dq_pipeline.repair.grade import PrecisionCertified
+from dq_pipeline.repair.placeholders.step import NoNewPlaceholders
 from dq_pipeline.repair.settings import RepairRules
 
 _OWN_TABLES = (
@@ -34,7 +35,7 @@ _CHECKS_OF_TABLES = [
     {"freshness": {"warn": "anomaly"}},
     "schema_changes",
 ]
-Step = Stage | Literal["fills"]
+Step = Stage | Literal["fills", "scan"]
 
 
 def is_reserved(name: str) -> bool:
@@ -68,6 +69,8 @@ class Pipeline(Cleaning):
     """`on_change`, a cron expression, or a list of them."""
     window: Window | None = None
     """Check recent rows only."""
+    scan: bool = False
+    """Look for placeholders, and empty the cells of those that a person confirms."""
     max_quarantined: Tolerance | None = None
     """Default 20%, once the table has more than 100 rows."""
     columns: dict[str, Annotated[Column, BeforeValidator(lambda given: given or {})]] = {}
@@ -99,6 +102,10 @@ class Pipeline(Cleaning):
         return [name for name, rules in self.columns.items() if rules.is_repaired]
 
     @property
+    def asks_people(self) -> bool:
+        return bool(self.filled or self.scan)
+
+    @property
     def publishes(self) -> bool:
         """False for a table that is only monitored where it stands."""
         return bool(
@@ -107,6 +114,7 @@ class Pipeline(Cleaning):
             or self.corrections
             or self.dedupe
             or self.views
+            or self.scan
             or any(rules.changes_values or rules.fill for rules in self.columns.values())
             or any(check.holds_back for _, check in self._written())
         )
@@ -114,7 +122,9 @@ class Pipeline(Cleaning):
     @cached_property
     def checks_by_step(self) -> dict[Step, list[Check]]:
         """Standing checks first, then those in the file."""
-        steps: dict[Step, list[Check]] = {"raw": [], "clean": [], "fills": [], "judged": []}
+        steps: dict[Step, list[Check]] = {
+            step: [] for step in ("raw", "clean", "scan", "fills", "judged")
+        }
         for step, check in self._standing():
             steps[step].append(check)
         for _, check in self._written():
@@ -155,6 +165,8 @@ class Pipeline(Cleaning):
                 )
         if self.corrections:
             yield "clean", standing.CorrectionsApply(name="corrections_apply")
+        if self.scan:
+            yield "scan", NoNewPlaceholders(name="no_new_placeholders", stage="raw")
         if self.filled:
             yield "fills", ModelsAnswer(name="models_answer", stage="judged")
             yield "judged", NoUnjudgedValues(name="no_unjudged_values", stage="judged", block=True)

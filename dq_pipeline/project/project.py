@@ -42,7 +42,10 @@ class Project:
     prompts: dict[str, Template] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, folder: str | Path | None = None, target: str | None = None) -> "Project":
+    def load(
+        cls, folder: str | Path | None = None, target: str | None = None, *, new: bool = False
+    ) -> "Project":
+        """A `new` project need have no pipeline yet: one looks at a table before describing it."""
         root = Path(folder or os.environ.get("DQ_PROJECT") or ".").expanduser().resolve()
         if not (root / PROJECT_FILE).is_file():
             raise ConfigError(
@@ -58,7 +61,7 @@ class Project:
         name = _chosen_target(file, settings, target or os.environ.get("DQ_TARGET"))
         given = file.with_environment(settings.targets[name], "targets", name)
         chosen = file.parse(Target, given, "targets", name)
-        pipelines = _read_pipelines(file, settings, chosen)
+        pipelines = _read_pipelines(file, settings, chosen, new)
         for at, destination in enumerate(chosen.alerts):
             for unknown in (one for one in destination.pipelines if one not in pipelines):
                 problem = f"there is no pipeline '{unknown}'. {nearest(unknown, pipelines)}"
@@ -104,26 +107,28 @@ def _chosen_target(file: YamlFile, settings: ProjectFile, asked: str | None) -> 
     return str(name)
 
 
-def _pipeline_paths(file: YamlFile, settings: ProjectFile) -> list[Path]:
+def _pipeline_paths(file: YamlFile, settings: ProjectFile, new: bool) -> list[Path]:
     paths: list[Path] = []
     for written in settings.pipelines:
         place = file.path.parent / written
-        if not place.exists():
+        if not place.exists() and not new:
             raise file.error(f"there is no folder {place}", "pipelines")
         found = [place] if place.is_file() else [*place.rglob("*.yaml"), *place.rglob("*.yml")]
         visible = (
             p for p in found if not any(s.startswith(".") for s in p.relative_to(place).parts)
         )
         paths += sorted(path for path in visible if path != file.path)
-    if not paths:
+    if not paths and not new:
         raise file.error(f"no *.yaml file is in: {', '.join(settings.pipelines)}", "pipelines")
     return list(dict.fromkeys(paths))
 
 
-def _read_pipelines(file: YamlFile, settings: ProjectFile, target: Target) -> dict[str, Pipeline]:
+def _read_pipelines(
+    file: YamlFile, settings: ProjectFile, target: Target, new: bool
+) -> dict[str, Pipeline]:
     names: dict[str, Pipeline] = {}
     schemas: dict[str, Pipeline] = {}
-    for path in _pipeline_paths(file, settings):
+    for path in _pipeline_paths(file, settings, new):
         written = YamlFile(path)
         pipeline = Pipeline.read(written, settings.checks)
         schema = target.warehouse.schema_for(pipeline.schema_name).lower()

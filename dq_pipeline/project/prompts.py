@@ -6,7 +6,14 @@ from string import Template
 from dq_pipeline.config.errors import ConfigError, nearest
 from dq_pipeline.models.base import prompt_template
 
-_NAMES = ("chat_fill", "chat_judge", "local_fill", "local_judge")
+_NAMES = (
+    "chat_fill",
+    "chat_judge",
+    "chat_scan_propose",
+    "chat_scan_review",
+    "local_fill",
+    "local_judge",
+)
 
 
 def read_prompts(folder: Path) -> dict[str, Template]:

@@ -21,6 +21,7 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.load.files import load_files
 from dq_pipeline.load.raw import observe_table, raw_rows, source_table
+from dq_pipeline.models.cache import CachedModel
 from dq_pipeline.project.pipeline import Pipeline, Step
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.table_set import TableSet
@@ -30,6 +31,8 @@ from dq_pipeline.publish.views import drop_removed_views
 from dq_pipeline.repair.decisions import Decided
 from dq_pipeline.repair.fill import Filling
 from dq_pipeline.repair.gaps import Gaps
+from dq_pipeline.repair.placeholders.second_opinion import SecondOpinion
+from dq_pipeline.repair.placeholders.step import PLACEHOLDERS, Scanning, confirmed_values
 from dq_pipeline.repair.proposals import AI_FILLS
 from dq_pipeline.repair.standardize import Repairs
 from dq_pipeline.warehouse import store as stored
@@ -95,8 +98,18 @@ class Steps:
     def cleaner(self) -> Cleaner:
         optional = {name for name, rules in self.pipeline.columns.items() if rules.optional}
         repairs = Repairs(Decided(self.store, self.filling.gaps))
-        filled = self.pipeline.filled
-        return Cleaner(self.store, self.pipeline, self.references, optional, filled, repairs)
+        store, pipeline = self.store, self.pipeline
+        confirmed = confirmed_values(store) if pipeline.scan else {}
+        return Cleaner(
+            store, pipeline, self.references, optional, pipeline.filled, repairs, confirmed
+        )
+
+    @cached_property
+    def scanning(self) -> Scanning:
+        store, chat = self.store, self.project.target.chat_model
+        opinion = SecondOpinion(CachedModel(chat, store), self.project.prompts) if chat else None
+        raw = raw_rows(store, self.pipeline.source)
+        return Scanning(store, self.pipeline, raw, self.references, opinion)
 
     @cached_property
     def filling(self) -> Filling:
@@ -148,6 +161,8 @@ class Steps:
             return self.publisher.as_published(checks)
         if step == "fills":
             rows = self.store.relation(AI_FILLS.name, AI_FILLS.columns)
+        elif step == "scan":
+            rows = self.store.relation(PLACEHOLDERS.name, PLACEHOLDERS.columns)
         elif step == "clean":
             rows = clean_table(self.store)
         elif self.pipeline.source.table:

@@ -28,6 +28,11 @@ class Target(Settings):
     overdue_after: Duration = timedelta(hours=1)
     """A scheduled pipeline has stopped if no run has finished this long after one was due."""
 
+    @property
+    def chat_model(self) -> ModelSettings | None:
+        """The first that takes any prompt."""
+        return next((one for one in (*self.filler, self.judge) if one.is_chat), None)
+
     @model_validator(mode="after")
     def _judge_is_another_model(self) -> Self:
         if _bare_name(self.judge) in {_bare_name(filler) for filler in self.filler} - {None}:

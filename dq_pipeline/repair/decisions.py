@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from dq_pipeline.clean.changes import changed_cells
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.models.base import Kind
 from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.warehouse.sql import Relation, Sql, column, left_join, select, sql
 from dq_pipeline.warehouse.store import Ledger, Store
@@ -70,6 +71,7 @@ class Decided:
             one
             for one in (standing_decisions(self.store) if self.filled else ())
             if one.column_name in references
+            and one.kind in get_args(Kind)
             and (
                 one.value is None
                 or not references[one.column_name].values

@@ -18,17 +18,23 @@ from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.project.project import Project
 from dq_pipeline.repair.decisions import Decision
+from dq_pipeline.repair.placeholders.finding import ORDINARY, PLACEHOLDER
 from dq_pipeline.review.items import Item, Refused, subject_id, subject_of
 from dq_pipeline.warehouse.store import utc_now
 
 _WAIT_SECONDS = 60
+_IS_IT_JUNK = Reference([(PLACEHOLDER, None), (ORDINARY, None)], {})
 _CHOSEN = ":pipeline IN ('', pipeline) AND :kind IN ('', kind)"
+
+
+def desk_path(project: Project) -> Path:
+    return project.state_folder / f"review-{quote(project.target_name, safe='')}.sqlite"
 
 
 @contextmanager
 def open_desk(project: Project, *, write: bool = False) -> Iterator["Desk"]:
     """One transaction: the block's changes are on disk when it ends, or none of them is."""
-    path = project.state_folder / f"review-{quote(project.target_name, safe='')}.sqlite"
+    path = desk_path(project)
     try:
         path.parent.mkdir(exist_ok=True)
         with closing(sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None)) as database:
@@ -77,6 +83,8 @@ class Desk:
         ).fetchall()
 
     def reference(self, item: Item) -> Reference:
+        if item.kind == PLACEHOLDER:
+            return _IS_IT_JUNK
         key = item.pipeline, item.column_name
         if key not in self._references:
             query = "SELECT reference FROM allowed WHERE pipeline = ? AND column_name = ?"
@@ -143,7 +151,7 @@ class Desk:
         run.executemany(
             "INSERT OR IGNORE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1)",
             (
-                (*one, subject_of(one.item_id), -one.row_count if one.origin == "queue" else at)
+                (*one, subject_of(one.item_id), one.rank if one.origin == "queue" else at)
                 for at, one in enumerate(items)
             ),
         )

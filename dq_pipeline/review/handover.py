@@ -6,16 +6,21 @@ from contextlib import contextmanager
 from dq_pipeline.project.steps import Steps
 from dq_pipeline.repair.audit import open_audit_items
 from dq_pipeline.repair.decisions import standing_decisions, take_in
+from dq_pipeline.repair.placeholders.step import PLACEHOLDERS
 from dq_pipeline.repair.proposals import REVIEW_QUEUE
-from dq_pipeline.review.desk import open_desk
+from dq_pipeline.review.desk import desk_path, open_desk
 from dq_pipeline.review.items import Item
+from dq_pipeline.warehouse.sql import Sql, column
+from dq_pipeline.warehouse.store import Store
+
+MOST_ON_DESK = 100_000
 
 
 @contextmanager
 def inbox_taken_in(steps: Steps) -> Iterator[None]:
     """Decisions leave the inbox only once the block has built on them, so a crash loses none."""
     waiting = []
-    if steps.pipeline.filled:
+    if steps.pipeline.asks_people:
         with open_desk(steps.project) as desk:
             waiting = desk.inbox(steps.pipeline.name)
     if not waiting:
@@ -28,10 +33,27 @@ def inbox_taken_in(steps: Steps) -> Iterator[None]:
 
 
 def restock(steps: Steps) -> None:
-    store, name = steps.store, steps.pipeline.name
-    items = [Item.of(name, "audit", one) for one in open_audit_items(store)]
-    items += [Item.of(name, "queue", one) for one in store.read(REVIEW_QUEUE)]
+    store, pipeline = steps.store, steps.pipeline
     references, stored = steps.references | steps.filling.references, standing_decisions(store)
-    items = [one for one in items if one.column_name in references]
+    audit = [("audit", one) for one in open_audit_items(store)]
+    queue = [("queue", one) for one in store.read(REVIEW_QUEUE, _most_rows_first(store))]
+    items = [
+        Item.of(pipeline.name, origin, one)
+        for origin, one in (*audit, *queue)
+        if one.column_name in pipeline.filled
+    ]
+    findings = store.read(PLACEHOLDERS) if pipeline.scan else ()
+    items += (Item.of_finding(pipeline.name, one) for one in findings if one.verdict != "confirmed")
     with open_desk(steps.project, write=True) as desk:
-        desk.restock(name, items, references, stored)
+        desk.restock(pipeline.name, items, references, stored)
+
+
+def clear_desk(steps: Steps) -> None:
+    """For a pipeline that may once have asked people, and no longer does."""
+    if desk_path(steps.project).exists():
+        restock(steps)
+
+
+def _most_rows_first(store: Store) -> Sql:
+    order = column("row_count").desc(), column("input_text")
+    return store.query(REVIEW_QUEUE).order_by(*order).limit(MOST_ON_DESK)

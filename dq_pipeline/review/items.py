@@ -9,6 +9,8 @@ from typing import NamedTuple
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.names import fold
+from dq_pipeline.repair.placeholders.finding import ORDINARY, PLACEHOLDER, UNSURE
+from dq_pipeline.repair.placeholders.step import Placeholder
 from dq_pipeline.repair.proposals import OpenItem
 
 _MARKED_CHARACTERS = 10_000
@@ -41,10 +43,24 @@ class Item(NamedTuple):
         opinion = (one.verdict, one.judge_score, one.judge_reason) if origin == "queue" else ()
         return cls(item_id, pipeline, origin, *subject, one.row_count, one.value, *opinion)
 
+    @classmethod
+    def of_finding(cls, pipeline: str, one: Placeholder) -> "Item":
+        """The proposal is that the text is a placeholder, and the other answer is `ordinary`."""
+        subject = one.column_name, PLACEHOLDER, one.value, ""
+        item = OpenItem(*subject, one.row_count, one.verdict, PLACEHOLDER, "", None, one.reason)
+        return cls.of(pipeline, "queue", item)
+
+    @property
+    def rank(self) -> int:
+        """Findings that the scan is unsure of come first, then what settles the most rows."""
+        return -self.row_count - (self.verdict == UNSURE) * 2**60
+
     def resolve(self, action: str, typed: str, reference: Reference) -> tuple[str, str | None]:
         """The action and value to store."""
         if action == "unknown":
             return action, None
+        if action == "reject" and self.kind == PLACEHOLDER:
+            return "correct", ORDINARY
         if action not in ("accept", "correct"):
             raise Refused(f"'{action}' is no decision. Choose accept, correct or unknown.")
         if action == "accept" and self.value is None:
@@ -61,7 +77,7 @@ class Item(NamedTuple):
     def marked(self, reference: Reference) -> list[tuple[str, bool]]:
         """The text in pieces, each with whether it spells the proposal or an alias of it."""
         text = self.input_text
-        if not self.value:
+        if not self.value or self.kind == PLACEHOLDER:
             return [(text, False)]
         aliases = (alias for alias, value in reference.aliases.items() if value == self.value)
         names = sorted(filter(None, map(fold, {self.value, *aliases})), key=len, reverse=True)

@@ -43,14 +43,15 @@ class Engine:
 
     def settings(self, schema):
         return {
-
-                "type": "snowflake",
-                "account": "test",
-                "user": "test",
-                "password": "hunter2-secret"
-            ,
-            "database": "TEST", "schema": schema,
-            "host": "127.0.0.1", "port": self.port, "protocol": "http",
+            "type": "snowflake",
+            "account": "test",
+            "user": "test",
+            "password": "hunter2-secret",
+            "database": "TEST",
+            "schema": schema,
+            "host": "127.0.0.1",
+            "port": self.port,
+            "protocol": "http",
         }
 
     def verify(self, statement, warehouse):

@@ -7,10 +7,14 @@ from typing import Any
 from ruamel.yaml import YAML
 from sqlglot import exp
 
+from dq_pipeline.clean.layout import is_listed
+from dq_pipeline.config.names import slug
+from dq_pipeline.export.cleaning import layout
 from dq_pipeline.export.dialects import Writer
 from dq_pipeline.export.metrics import metrics
 from dq_pipeline.export.plan import Plan, comment
 from dq_pipeline.export.slots import around_table
+from dq_pipeline.warehouse.sql import Sql, column, select
 
 _SEVERITIES = {"fail": "error", "warn": "warn"}
 
@@ -19,22 +23,33 @@ def export(plan: Plan) -> dict[str, str]:
     name, write = plan.pipeline.name, Writer(plan.project.target.warehouse.type)
     clean = plan.table(name)
     files, sources = {}, {}
+
+    def add(test: str, status: str, about: str, failing: Sql, table: exp.Table) -> None:
+        stage = "clean" if table == clean and plan.pipeline.publishes else "source"
+        source = f"dq_{name}_{stage}"
+        sources[source] = _source(write, source, name, table)
+        parts = around_table(write, failing, table, pretty=True)
+        files[f"tests/{name}__{test}__{status}.sql"] = (
+            f"{{{{ config(severity='{_SEVERITIES[status]}') }}}}\n"
+            + _inert(comment("--", about))
+            + f"{{{{ source('{source}', '{name}') }}}}".join(map(_inert, parts))
+            + "\n"
+        )
+
     for metric in metrics(plan, write, clean):
         check, table = metric.check, metric.scope.relation.source
         assert isinstance(table, exp.Table)
-        stage = "clean" if table == clean and plan.pipeline.publishes else "source"
-        source = f"dq_{name}_{stage}"
         if not metric.limits:
             plan.leave_out(check.name, "a test needs a fixed limit")
         for status in metric.limits:
-            sources[source] = _source(write, source, name, table)
-            parts = around_table(write, metric.violations(status), table, pretty=True)
-            files[f"tests/{name}__{check.name}__{status}.sql"] = (
-                f"{{{{ config(severity='{_SEVERITIES[status]}') }}}}\n"
-                + _inert(comment("--", check.describe()))
-                + f"{{{{ source('{source}', '{name}') }}}}".join(map(_inert, parts))
-                + "\n"
-            )
+            add(check.name, status, check.describe(), metric.violations(status), table)
+    for at, field in enumerate(layout(plan)[1] if plan.placeholders else (), start=1):
+        if field.placeholders:
+            cell = column(field.name)
+            listed = is_listed(cell, field.type, field.placeholders, field.rules)
+            failing = select({field.name: cell}, clean).where(listed)
+            about = f"{field.name} holds no confirmed placeholder."
+            add(f"{at}_{slug(field.name)}_no_placeholders", "fail", about, failing, clean)
     if plan.pipeline.publishes:
         plan.leave_out("cleaning", "the tests read the clean table that dq builds")
     if plan.pipeline.schedule:

@@ -46,6 +46,8 @@ class ColumnProfile:
     rows: int
     nulls: int
     markers: int = 0
+    placeholders: int = 0
+    """Rows that hold one, where a scan has been made."""
     distinct: int = 0
     min: Any = None
     max: Any = None
@@ -60,8 +62,17 @@ class ColumnProfile:
     def present(self) -> int:
         return self.rows - self.nulls - self.markers
 
+    @property
+    def completeness(self) -> tuple[float | None, float | None]:
+        """The share of rows that are not NULL, and of those that hold no placeholder either."""
+        if not self.rows:
+            return None, None
+        disguised = max(self.placeholders, self.markers)
+        return 1 - self.nulls / self.rows, 1 - (self.nulls + disguised) / self.rows
+
     def as_json(self) -> dict[str, Any]:
         shown = {name: _plain(value) for name, value in asdict(self).items()}
+        shown |= zip(("completeness", "true_completeness"), self.completeness, strict=True)
         return shown | {"top": [{"value": value, "rows": rows} for value, rows in self.top]}
 
 

@@ -26,7 +26,7 @@ _REPLY = object_schema(
 
 def add_proposals(draft: Draft, target: Target, context: Context, rows: Relation) -> None:
     """Adds those that hold on every row, if the target has a chat model."""
-    settings = next((one for one in (*target.filler, target.judge) if one.is_chat), None)
+    settings = target.chat_model
     if settings is None or not rows.columns:
         return
     try:

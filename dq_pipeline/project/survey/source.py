@@ -62,7 +62,7 @@ def open_source(
         )
     if encoding:
         raise ConfigError(f"--encoding applies to a file, and there is no file {written}.")
-    project = Project.load(folder, target)
+    project = Project.load(folder, target, new=True)
     if pipeline := project.pipelines.get(written):
         with reading(project, pipeline) as steps:
             yield _of_pipeline(steps.store, pipeline)

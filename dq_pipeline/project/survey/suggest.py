@@ -12,8 +12,10 @@ from dq_pipeline.project.survey.draft import Draft, DraftColumn, Entry
 from dq_pipeline.project.survey.keys import Key, find_key, is_named_as_id
 from dq_pipeline.project.survey.profile import ColumnProfile, profile_columns, typed_rows
 from dq_pipeline.project.survey.proposals import add_proposals
+from dq_pipeline.project.survey.scan import scan_source, without_placeholders
 from dq_pipeline.project.survey.source import OpenSource
 from dq_pipeline.project.survey.trial import Candidate, try_checks
+from dq_pipeline.repair.placeholders.finding import PLACEHOLDER, Finding
 from dq_pipeline.warehouse.sql import Relation, column, select
 from dq_pipeline.warehouse.store import utc_now
 
@@ -21,6 +23,10 @@ MAX_NAME_LENGTH = 80
 
 
 def suggest_pipeline(source: OpenSource, project: Project | None, *, ask_model: bool) -> str:
+    findings = scan_source(replace(source, pipeline=None))
+    # `missing` would copy a table that can be checked in place.
+    sure = [one for one in findings if one.verdict == PLACEHOLDER and "files" in source.settings]
+    source = without_placeholders(source, sure)
     profiles = profile_columns(source.store, source.rows)
     count = profiles[0].rows
     names = _column_names(profiles)
@@ -32,6 +38,9 @@ def suggest_pipeline(source: OpenSource, project: Project | None, *, ask_model: 
     draft = Draft(notes, settings, columns)
     context, rows = Context(source.store, utc_now()), _as_cleaned(source, columns)
     for one in columns:
+        _add_findings(
+            one, [found for found in findings if found.column == one.profile.column], sure
+        )
         if is_named_as_id(one.name):
             _drop_range(one)
     _keep_passing(context, rows, columns)
@@ -42,6 +51,18 @@ def suggest_pipeline(source: OpenSource, project: Project | None, *, ask_model: 
     if count and project and ask_model:
         add_proposals(draft, project.target, context, rows)
     return draft.as_yaml()
+
+
+def _add_findings(draft: DraftColumn, findings: list[Finding], sure: list[Finding]) -> None:
+    if missing := [one for one in findings if one in sure]:
+        markers = [text for one in draft.settings if one.key == "missing" for text in one.value]
+        draft.settings = [one for one in draft.settings if one.key != "missing"]
+        texts, first = sorted({*markers, *(one.value for one in missing)}), missing[0]
+        evidence = f"{first.value[:40]!r} is in {first.rows:,} rows. {first.reason}"
+        draft.settings.append(Entry("missing", texts, evidence))
+    if doubtful := [repr(one.value[:40]) for one in findings if one not in sure]:
+        note = f"perhaps placeholders, as `dq scan` explains: {', '.join(doubtful[:5])}"
+        draft.note = "; ".join(filter(None, [draft.note, note]))
 
 
 def _identity(source: OpenSource, project: Project | None) -> Iterator[Entry]:

@@ -1,0 +1,24 @@
+"""The source as it stands, with its confirmed placeholders as NULL, in the target's dialect."""
+
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.export.cleaning import layout
+from dq_pipeline.export.dialects import Writer
+from dq_pipeline.export.plan import Plan
+from dq_pipeline.warehouse.sql import select, sql
+
+
+def export(plan: Plan) -> dict[str, str]:
+    name, write = plan.pipeline.name, Writer(plan.project.target.warehouse.type)
+    if not plan.pipeline.scan:
+        raise DqError(f"{name} looks for no placeholders. Add `scan: true`, run it, and review.")
+    raw, fields = layout(plan)
+    outputs = {field.name: field.original(raw) for field in fields}
+    for field in (one for one in fields if one.placeholders):
+        cell = outputs[field.name]
+        listed = field.is_one_of(cell, field.placeholders)
+        outputs[field.name] = sql("CASE WHEN $listed THEN NULL ELSE $c END", listed=listed, c=cell)
+    count = sum(len(field.placeholders) for field in fields)
+    heading = plan.heading("--", f"Confirmed placeholders: {count:,}. Nothing else is changed.")
+    view, query = plan.table(f"{name}_without_placeholders"), select(outputs, raw.rows.source)
+    definition = f"CREATE OR REPLACE VIEW {write(view)} AS\n{write(query, pretty=True)};\n"
+    return {f"{name}_view.sql": heading + definition}

@@ -1,0 +1,1 @@
+"""Disguised missing values: junk that looks like data."""

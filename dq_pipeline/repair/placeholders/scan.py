@@ -1,0 +1,43 @@
+"""Scanning a table's columns."""
+
+from collections.abc import Callable
+
+from dq_pipeline.repair.placeholders.census import Value, take_census
+from dq_pipeline.repair.placeholders.detectors import Detectors
+from dq_pipeline.repair.placeholders.finding import ORDINARY, UNSURE, Finding, statistics_of
+from dq_pipeline.repair.placeholders.second_opinion import SecondOpinion, Suspects
+from dq_pipeline.warehouse.base import Warehouse
+from dq_pipeline.warehouse.sql import Relation
+
+MOST_IN_A_COLUMN = 500
+
+
+def scan_rows(
+    warehouse: Warehouse,
+    rows: Relation,
+    is_settled: Callable[[str, str], bool] = lambda column, value: False,
+    opinion: SecondOpinion | None = None,
+) -> list[Finding]:
+    """In the order of the columns. A value that is settled is not looked into again."""
+    names = [name for name, kind in rows.columns.items() if kind not in ("boolean", "other")]
+    censuses = [take_census(warehouse, rows, name) for name in names]
+    censuses = [one for one in censuses if one.values]
+    found = [dict(Detectors(one).suspects()) for one in censuses]
+    if opinion:
+        proposed = opinion.proposed(warehouse, rows, censuses)
+        found = [more | own for more, own in zip(proposed, found, strict=True)]
+    columns, suspected = [], set[Value]()
+    for census, suspects in zip(censuses, found, strict=True):
+        suspected.update(suspects)
+        unsettled = [one for one in suspects if not is_settled(census.name, one.text)]
+        unsettled.sort(key=lambda one: (suspects[one].verdict == UNSURE, -one.rows, one.text))
+        kept: Suspects = {one: suspects[one] for one in unsettled[:MOST_IN_A_COLUMN]}
+        columns.append((census, kept))
+    if opinion:
+        opinion.review(columns, suspected)
+    return [
+        Finding(census.name, value.text, value.rows, *suspicion, statistics_of(census, value))
+        for census, suspects in columns
+        for value, suspicion in suspects.items()
+        if suspicion.verdict != ORDINARY
+    ]

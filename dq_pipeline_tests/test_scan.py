@@ -1,0 +1,197 @@
+import json
+import random
+
+import duckdb
+import pytest
+
+from dq_pipeline.review.desk import open_desk
+from dq_pipeline_tests.stand_ins import chat_server
+from dq_pipeline_tests.workbench import finding
+
+AGES = [str(20 + at % 50) for at in range(300)]
+CODES = [a + b for a in "BCDF" for b in "GHJK"] * 30
+DATES = [f"2020-{1 + at % 12:02}-{2 + at % 27:02}" for at in range(300)]
+NAMES = [
+    f"{a} {b}"
+    for a in ("North", "South", "East", "Lake", "Hill")
+    for b in ["Mill", "Bay", "Inn", "Row", "Hall"]
+] * 4
+MANY = [f"K{at * 7:06}" for at in range(1, 8_000)]
+
+
+def scan(bench, values, *options):
+    file = bench.write(
+        "one.csv", "\n".join(["id,thing", *(f'{at},"{v}"' for at, v in enumerate(values))])
+    )
+    result = bench.dq("scan", file, "--json", *options)
+    bench.said = result.stderr
+    return {one["value"]: one for one in json.loads(result.stdout) if one["column"] == "thing"}
+
+
+@pytest.mark.parametrize(
+    ("ordinary", "junk", "verdict"),
+    [
+        (NAMES, ["Not Available"], "placeholder"),
+        (CODES, ["NA"], "unsure"),
+        (AGES, ["s"], "placeholder"),
+        (AGES, ["-1"], "placeholder"),
+        (AGES, ["999"], "placeholder"),
+        (AGES, ["0"], "placeholder"),
+        (NAMES, ["xxxx"], "placeholder"),
+        (DATES, ["12/31/9999"], "placeholder"),
+        (NAMES, ["Enter hospital name here: St Elsewhere"], "placeholder"),
+        (NAMES, ["Harbor Inn"] * 60, "unsure"),
+        (MANY, ["unknown"], "placeholder"),
+        (MANY, ["K-17"], "unsure"),
+    ],
+)
+def test_each_detector_finds_its_kind_and_nothing_else(bench, ordinary, junk, verdict):
+    found = scan(bench, [*ordinary, *junk])
+    assert {value: one["verdict"] for value, one in found.items()} == {junk[0]: verdict}
+    assert found[junk[0]]["statistics"]["rows"] == len(junk)
+
+
+@pytest.mark.parametrize(
+    "ordinary",
+    [
+        [str(at) for at in range(12_000)],
+        [str(at % 12) for at in range(100)] + ["0"] * 500,
+        [str(at % 41 - 20) for at in range(400)],
+        ["Type 1", "Type 2", "Type 3"] * 9,
+        ["AAA", "AA", "A", "BBB", "BB", "CCC"] * 9,
+        ["+", "-"] * 9,
+        [f"{1969 + at % 3}-01-{1 + at % 28:02}" for at in range(84)],
+    ],
+)
+def test_ordinary_columns_have_no_findings(bench, ordinary):
+    assert scan(bench, ordinary) == {}
+
+
+def test_the_order_of_rows_changes_nothing(bench):
+    values = [*MANY, "unknown", "K-17"]
+    assert scan(bench, values) == scan(bench, random.Random(0).sample(values, len(values)))
+
+
+def test_the_loans_example_from_finding_to_export(bench):
+    bench.example("loans")
+    bench.run()
+    assert bench.sql("SELECT COUNT(*) FROM changes") == [(0,)]
+    with open_desk(bench.project, write=True) as desk:
+        items = desk.items("queue", kind="placeholder")
+        assert [(one.input_text, one.verdict) for one in items] == [
+            *[("0", "unsure"), ("ANY", "unsure"), ("9999999999", "placeholder")],
+            *[("999", "placeholder"), ("1900-01-01", "placeholder")],
+            ("enter hospital name", "placeholder"),
+        ]
+        for item, action in zip(items, ("reject", "unknown", "accept", "accept"), strict=False):
+            desk.decide(item.item_id, action, "", "reviewer")
+    assert finding(bench.run(), "no_new_placeholders")[0] == "pass"
+    assert bench.sql(
+        "SELECT before, source, reason, COUNT(*) FROM changes GROUP BY ALL ORDER BY 1"
+    ) == [
+        ("999", "review", "confirmed placeholder", 6),
+        ("9999999999", "review", "confirmed placeholder", 14),
+    ]
+    with open_desk(bench.project) as desk:
+        assert [one.row_count for one in desk.items("queue")] == [5, 4]
+    assert bench.dq("export", "dbt", "loans").stdout.count("_no_placeholders__fail.sql") == 2
+    view = bench.dq("export", "view", "loans").stdout
+    with duckdb.connect(bench.folder / "test.duckdb") as database:
+        database.execute(view)
+        counts = "SELECT COUNT(phone), COUNT(debt_ratio), COUNT(*) FROM loans_without_placeholders"
+        assert database.sql(counts).fetchall() == [(586, 594, 600)]
+    for number, phone, status in ((1, "9999999999", "warn"), (2, "2125550100", "pass")):
+        bench.write(f"incoming/more{number}.csv", f"loan_id,phone\n{number},{phone}\n")
+        assert finding(bench.run(), "no_new_placeholders")[0] == status
+
+
+def test_a_confirmed_cell_can_be_filled_and_comes_back_without_the_setting(bench):
+    rules = "columns: {town: {values: [Madrid], fill: {from: note}}}\n"
+    bench.pipeline(f"{rules}scan: true", "town,note\nunknown,to Madrid\n")
+    bench.run()
+    with open_desk(bench.project, write=True) as desk:
+        desk.decide(desk.items("queue")[0].item_id, "accept", "", "reviewer")
+    bench.run()
+    assert bench.sql("SELECT town, town_source FROM judged_t") == [("Madrid", "ai_fill")]
+    bench.pipeline(rules)
+    bench.run()
+    assert bench.sql("SELECT town FROM judged_t") == [("unknown",)]
+
+
+def test_profile_and_suggest_use_the_scan(bench):
+    scan(bench, [*AGES, *["999"] * 100])
+    file = bench.folder / "pipelines/one.csv"
+    [_, found] = json.loads(bench.dq("profile", file, "--json").stdout)
+    assert (found["completeness"], found["true_completeness"]) == (1, 0.75)
+    bench.write("one.yaml", bench.dq("suggest", file).stdout.encode())
+    bench.run("one")
+    assert bench.sql("SELECT MAX(thing), COUNT(*) FROM dq_one.judged_one") == [(69, 400)]
+
+
+class TestWithAChatModel:
+    VALUES = [*NAMES, "n/a", "n/a", "ask the desk"]
+
+    @pytest.fixture(autouse=True)
+    def _server(self, bench):
+        self.patterns, self.flags, self.lie = [], {"n/a", "ask the desk"}, {}
+        with chat_server.serve() as self.server:
+            self.server.script = self.answer
+            bench.pipeline("scan: true", "\n".join(["thing", *self.VALUES]))
+            bench.target(filler=self.server.settings("chat", retries=0))
+            yield
+
+    def answer(self, body):
+        packet = json.loads(body["messages"][-1]["content"])
+        if "candidates" not in packet:
+            return chat_server.says({"patterns": self.patterns})
+        verdicts = [
+            {
+                "id": one["id"],
+                "verdict": "placeholder" if one["value"] in self.flags else "ordinary",
+                "reason": f"It is in {one['rows']} rows.",
+                "citations": [{"statistic": "rows", "value": one["rows"]}],
+            }
+            | self.lie
+            for one in packet["candidates"]
+        ]
+        return chat_server.says({"verdicts": verdicts})
+
+    def verdicts(self, bench):
+        return {value: one["verdict"] for value, one in scan(bench, self.VALUES).items()}
+
+    def test_its_patterns_find_more_and_broken_ones_are_left_out(self, bench):
+        self.patterns = ["(unclosed", "(?i)x", ".*", "a{5000}", "ask .*"]
+        assert self.verdicts(bench) == {"n/a": "placeholder", "ask the desk": "placeholder"}
+        assert bench.said.count("thing: left out") == 4
+        review = json.loads(self.server.requests[-1]["messages"][-1]["content"])["candidates"]
+        assert len(review) == 6
+        assert len({tuple(one) for one in review}) == 1
+        asked = len(self.server.requests)
+        self.verdicts(bench)
+        assert len(self.server.requests) == asked
+
+    @pytest.mark.parametrize(
+        "lie",
+        [
+            {"citations": [{"statistic": "rows", "value": 500}]},
+            {"citations": [{"statistic": "made_up", "value": 2}]},
+            {"citations": []},
+            {"reason": "It is in 7,000 rows."},
+        ],
+    )
+    def test_a_false_citation_makes_a_verdict_unsure(self, bench, lie):
+        self.lie = lie
+        assert self.verdicts(bench) == {"n/a": "unsure"}
+
+    def test_a_flagged_decoy_makes_its_batch_unsure_and_is_no_finding(self, bench):
+        self.flags = set(self.VALUES)
+        [found] = scan(bench, self.VALUES).values()
+        assert (found["value"], found["verdict"]) == ("n/a", "unsure")
+        assert "decoy" in found["reason"]
+
+    def test_a_run_uses_the_built_in_evidence_until_the_model_is_back(self, bench):
+        self.server.script = lambda _: chat_server.Response(500)
+        assert "stands in" in bench.run().facts["scan_notes"]
+        assert bench.sql("SELECT value, verdict FROM placeholders") == [("n/a", "placeholder")]
+        self.server.script = self.answer
+        assert [bench.run().facts["scan_calls"] for _ in range(2)] == [2, 0]
