@@ -8,13 +8,13 @@ DATA holds five tables and answers.csv. FLIGHTS is flights.csv.zip of the nycfli
 import csv
 import json
 import random
+import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import duckdb
 from load import DQ, measure
 from planting import CODES, NUMBERS, SETS, TIMES
 
@@ -91,8 +91,11 @@ def planted(name: str, flights: Path) -> None:
 
 def speed(data: Path, flights: Path) -> None:
     large = flights.with_name("large.csv")
-    copies = "COPY (SELECT f.* FROM range(5), read_csv($1, all_varchar = true) AS f) TO $2"
-    duckdb.execute(copies, [str(flights), str(large)])
+    with flights.open("rb") as original, large.open("wb") as copies:
+        copies.write(header := original.readline())
+        for _ in range(5):
+            original.seek(len(header))
+            shutil.copyfileobj(original, copies)
     print(f"adult.csv      {measure(DQ, 'scan', data / 'adult.csv')}")
     print(f"1.7 M flights  {measure(DQ, 'scan', large)}")
 

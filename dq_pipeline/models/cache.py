@@ -116,7 +116,10 @@ class CachedModel:
             return
         self._store.warehouse.release_for_others()
         parts = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-        with Progress(*parts, console=Console(stderr=True)) as progress:
+        console = Console(stderr=True)
+        with Progress(
+            *parts, console=console, transient=True, disable=not console.is_terminal
+        ) as progress:
             bar = progress.add_task(f"Asking {self.settings.label}", total=len(requests))
             try:
                 if self._model is None:

@@ -26,7 +26,7 @@ from dq_pipeline.warehouse.spool import spool
 from dq_pipeline.warehouse.sql import Relation
 from dq_pipeline.warehouse.store import Step, Store
 
-PAGE = 1_000
+PAGE = 5_000
 
 
 @dataclass(frozen=True)

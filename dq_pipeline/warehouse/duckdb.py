@@ -175,12 +175,15 @@ class DuckDB(Warehouse):
 
     def _connection(self) -> duckdb.DuckDBPyConnection:
         if self._open is None:
-            from dagster_duckdb import DuckDBResource
-
             self._connections.enter_context(self._turn("file"))
             path = str(self._settings.path)
             # Alone, the resource would retry in silence for 103 seconds, whatever the cause.
-            with self._wait_for_other_programs(path):
+            self._open = self._connections.enter_context(self._wait_for_other_programs(path))
+            if (
+                "run" in self.tags
+            ):  # Other commands are spared the second that Dagster's import takes.
+                from dagster_duckdb import DuckDBResource
+
                 resource = DuckDBResource(database=path, connection_config=_CONFIG)
                 self._open = self._connections.enter_context(resource.get_connection())
             self._open.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
