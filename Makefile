@@ -15,7 +15,7 @@ EMULATOR_PACKAGES = bqemulator numpy
 # torch's local version (+cpu) exists on some indexes only.
 FREEZE = -m pip freeze --exclude-editable | sed 's/+cpu$$//'
 
-.PHONY: run ui test lint docs lock benchmark-checks
+.PHONY: run ui test stress lint docs lock benchmark-checks
 .PRECIOUS: %/pyvenv.cfg
 
 run: $(RUNTIME)
@@ -28,6 +28,10 @@ test: export PATH := $(PATH):$(CURDIR)/.venv-compose/bin
 test: $(EVERYTHING) $(EMULATOR)
 	dq_pipeline_tests/install_programs.sh
 	$(BIN)/pytest -n 2 --dist loadfile -rfEs --durations 15
+
+stress: $(EVERYTHING)
+	DQ_FAULT_POINTS=30 DQ_SEEDS=200 $(BIN)/pytest -n 2 dq_pipeline_tests/test_faults.py \
+		dq_pipeline_tests/test_any_input.py
 
 lint: $(EVERYTHING)
 	$(BIN)/ruff check .

@@ -194,7 +194,7 @@ def blanks(_: Path, folder: Path) -> None:
     for size in (MILLION // 10, MILLION):
         own, rows = folder / str(size), (names[at % len(names)] for at in range(size + 5_000))
         made = (
-            (f"parcel {at} to {code}{at % 997:03}", name if at >= size else "", name)
+            (f"{code}{at % 997:03}, parcel {at}", name if at >= size else "", name)
             for at, (code, name) in enumerate(rows)
         )
         prepare(own, "province: {fill: {from: note}}", ["note", "province", "truth"], made)

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from pydantic import ValidationError
 
 from dq_pipeline.config.errors import ConfigError
-from dq_pipeline.warehouse import bigquery
+from dq_pipeline.warehouse import bigquery_client
 from dq_pipeline.warehouse.base import WarehouseError, WarehouseUnavailable
 from dq_pipeline.warehouse.bigquery import BigQuery, BigQuerySettings
 from dq_pipeline.warehouse.duckdb import DuckDB, DuckDBSettings
@@ -128,7 +128,7 @@ def scripted(monkeypatch):
         def log_message(self, *_):
             pass
 
-    monkeypatch.setattr(bigquery, "RETRY_SECONDS", 0.01)
+    monkeypatch.setattr(bigquery_client, "RETRY_SECONDS", 0.01)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.endpoint = [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -183,7 +183,7 @@ def test_faults_that_may_pass_are_told_from_those_that_will_not(scripted, reply,
 
 
 def test_a_request_is_repeated_after_a_rate_limit(scripted, monkeypatch):
-    monkeypatch.setattr(bigquery, "RETRY_SECONDS", 30)
+    monkeypatch.setattr(bigquery_client, "RETRY_SECONDS", 30)
     scripted.replies = [fault(403, "rateLimitExceeded"), DONE]
     with settings(endpoint=scripted.endpoint).open({}) as warehouse:
         warehouse.execute("SELECT 1")

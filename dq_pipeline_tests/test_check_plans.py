@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from dq_pipeline.checks.base import RowRule
 from dq_pipeline.checks.evaluate import failing_rows
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.project.steps import reading
 from dq_pipeline.warehouse.duckdb import DuckDB
 

@@ -65,5 +65,6 @@ def test_the_repository_is_a_project_with_the_five_assets(monkeypatch):
         "quality_results": ["orders"],
         "ai_fills": ["quality_results"],
         "judged_orders": ["ai_fills"],
+        "dq_overview": [],
     }
     assert all(spec.description for spec in specs)

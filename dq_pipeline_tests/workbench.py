@@ -26,6 +26,14 @@ class Workbench:
         self.statements = []
         self.target()
 
+    @classmethod
+    def existing(cls, folder, warehouse=None):
+        """On a project whose dq.yaml stays as it is."""
+        settings = (folder / "dq.yaml").read_bytes()
+        bench = cls(folder, warehouse)
+        (folder / "dq.yaml").write_bytes(settings)
+        return bench
+
     def target(self, **settings):
         """Rewrite dq.yaml with one target, which has these settings besides its warehouse."""
         targets = {"test": {"warehouse": self.warehouse, **settings}}

@@ -16,8 +16,6 @@ os.environ |= {"SODA_CORE_TELEMETRY_ENABLED": "false", "GX_ANALYTICS_ENABLED": "
 
 
 def dq(file):
-    import dagster_duckdb  # noqa: F401
-
     from dq_pipeline.checks.base import CHECKS
     from dq_pipeline.project.project import Project
     from dq_pipeline.project.steps import reading

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from dq_pipeline.alerts.report import Problem, Report
-from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.project.destination import Destination, Severity
 from dq_pipeline.project.project import Project
 

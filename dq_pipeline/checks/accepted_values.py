@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.reference import Reference

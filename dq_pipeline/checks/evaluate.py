@@ -12,9 +12,10 @@ from typing import Any
 
 from sqlglot import exp
 
-from dq_pipeline.checks.base import Check, RowRule
+from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.plan import aggregate, rows_where
 from dq_pipeline.checks.result import Finding, Result
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.warehouse.base import Row, WarehouseUnavailable

@@ -4,7 +4,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Self
 
-from dq_pipeline.checks.base import Figures, Measure
+from dq_pipeline.checks.base import Figures
+from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import Finding, Status
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.whole_table import refuse_row_options

@@ -51,6 +51,15 @@ def record(
     store.append(HISTORY, evaluations)
 
 
+def prune(store: Store, now: datetime, keep: timedelta) -> None:
+    """At most once a day, since a cloud warehouse bills the scan."""
+    table, today = store.ensure(HISTORY), [f"{now:%F}", keep.total_seconds()]
+    if store.recall("pruned") != today:
+        store.warehouse.delete(table, sql("evaluated_at < $oldest", oldest=now - keep))
+        store.remember(pruned=today)
+        store.forget_superseded()
+
+
 def latest(store: Store) -> list[Evaluation]:
     """Each check's last evaluation, with all its groups."""
     newest = sql("evaluated_at = MAX(evaluated_at) OVER (PARTITION BY check_name)")

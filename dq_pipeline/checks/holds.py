@@ -1,6 +1,7 @@
 """The rule that a condition of your own is true."""
 
-from dq_pipeline.checks.base import RowRule, SqlExpression
+from dq_pipeline.checks.base import SqlExpression
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.warehouse.sql import Sql, sql
 

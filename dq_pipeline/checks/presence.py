@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import mistake
 from dq_pipeline.warehouse.sql import Sql, sql

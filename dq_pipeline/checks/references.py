@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import Text
 from dq_pipeline.warehouse.sql import (

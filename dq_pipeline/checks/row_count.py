@@ -8,8 +8,9 @@ from typing import Self
 from pydantic import model_validator
 
 from dq_pipeline.checks.anomaly import SHORTEST_HISTORY, Point
-from dq_pipeline.checks.base import Check, Figures, Measure
+from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.limits import figure
+from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.periods import Period, edges, period_number
 from dq_pipeline.checks.plan import aggregate, lifted
 from dq_pipeline.checks.result import Finding

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dq_pipeline.checks.base import Check, Figures, RowRule
+from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.result import Finding, Status
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.spellings import SPELLINGS
 from dq_pipeline.clean.typed import has_fault

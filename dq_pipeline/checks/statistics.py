@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from dq_pipeline.checks.base import Measure
+from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.warehouse.sql import Sql, cast, sql
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import Text, mistake
 from dq_pipeline.warehouse.regex import portable

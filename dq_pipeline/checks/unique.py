@@ -2,8 +2,8 @@
 
 from typing import Self
 
-from dq_pipeline.checks.base import RowRule
 from dq_pipeline.checks.plan import count_where, names_in
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import OneOrMore, Text
 from dq_pipeline.warehouse.sql import Sql, all_of, any_of, sql

@@ -6,7 +6,8 @@ from typing import Any, Self
 from pydantic import model_validator
 from sqlglot import exp
 
-from dq_pipeline.checks.base import Figures, Measure
+from dq_pipeline.checks.base import Figures
+from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import Finding
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.errors import DqError

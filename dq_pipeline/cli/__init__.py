@@ -36,6 +36,11 @@ class _Commands(click.Group):
         except DqError as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
             ctx.exit(error.exit_code)
+        except BrokenPipeError:
+            raise  # Click ends quietly.
+        except OSError as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            ctx.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

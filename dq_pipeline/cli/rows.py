@@ -4,8 +4,8 @@ from datetime import datetime
 
 import click
 
-from dq_pipeline.checks.base import RowRule
 from dq_pipeline.checks.evaluate import failing_rows
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.cli.options import at_option, project_options
 from dq_pipeline.config.errors import ConfigError, nearest
 from dq_pipeline.load.spreadsheet import write_csv

@@ -8,9 +8,11 @@ from typing import Literal
 from sqlglot import exp
 
 from dq_pipeline.checks.accepted_values import AcceptedValues
-from dq_pipeline.checks.base import Check, Measure, RowRule
+from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.limits import Bounds
+from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.plan import aggregate
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.export.cleaning import clean_columns

@@ -1,5 +1,6 @@
 """Loading each new file into the raw table, once and whole."""
 
+import errno
 import json
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
+from dq_pipeline.config.progress import tracked
 from dq_pipeline.load.deliveries import Deliveries
 from dq_pipeline.load.listing import content_hash, find_files
 from dq_pipeline.load.raw import ORIGIN_COLUMNS, raw_name
@@ -21,6 +23,8 @@ from dq_pipeline.load.sheet import Sheet, UnreadableFile
 from dq_pipeline.load.source import Source
 from dq_pipeline.warehouse.sql import ColumnType, sql
 from dq_pipeline.warehouse.store import Step, Store, utc_now
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _StillChanging(Exception):
@@ -32,7 +36,8 @@ def load_files(store: Store, source: Source) -> Step:
     deliveries = loader.deliveries
     try:
         # Known names go first, so that bytes which moved to a new name are seen to have left.
-        for name in sorted(loader.files, key=lambda n: (n not in deliveries.latest, len(n), n)):
+        names = sorted(loader.files, key=lambda n: (n not in deliveries.latest, len(n), n))
+        for name in tracked(names, "loading files", len(names)):
             loader.take(name)
     finally:
         deliveries.save(store)
@@ -94,6 +99,8 @@ class _Loader:
         except UnreadableFile as error:
             record("failed", signature=signature, message=str(error))
         except OSError as error:
+            if error.errno in _NO_ROOM:  # No fault of the file's, so the run must not go on.
+                raise DqError(f"{name} was not loaded: the disk is full ({error}).") from None
             record("failed", message=f"{name}: {error.strerror or error}")
 
     def _known(self, name: str, load_id: str) -> dict[str, Any] | None:

@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-
+from dq_pipeline.config.progress import tracked
 from dq_pipeline.models.base import (
     Assessment,
     Failure,
@@ -115,19 +113,13 @@ class CachedModel:
         if not requests or self._down:
             return
         self._store.warehouse.release_for_others()
-        parts = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-        console = Console(stderr=True)
-        with Progress(
-            *parts, console=console, transient=True, disable=not console.is_terminal
-        ) as progress:
-            bar = progress.add_task(f"Asking {self.settings.label}", total=len(requests))
-            try:
-                if self._model is None:
-                    self._model = self.settings.open(self._home.warehouse, self._home.schema)
-                for index, result in call(self._model, requests):
-                    self._results += 1
-                    self.tokens += result.tokens
-                    progress.advance(bar)
-                    yield index, result
-            except ModelUnavailable as error:
-                self._down = Failure(str(error))
+        try:
+            if self._model is None:
+                self._model = self.settings.open(self._home.warehouse, self._home.schema)
+            arriving = call(self._model, requests)
+            for index, result in tracked(arriving, f"asking {self.settings.label}", len(requests)):
+                self._results += 1
+                self.tokens += result.tokens
+                yield index, result
+        except ModelUnavailable as error:
+            self._down = Failure(str(error))

@@ -1,5 +1,6 @@
 """The sensor that turns finished and missing runs into alerts. It never opens the warehouse."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from logging import Logger
@@ -12,10 +13,12 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.orchestration.run_reports import RunReports
 from dq_pipeline.project.destination import Destination
 from dq_pipeline.project.project import Project
+from dq_pipeline.warehouse.store import utc_now
 
 _RUNS_PER_TICK = 50
 _SECONDS_FOR_SENDING = 20  # Dagster gives a tick 60.
 _FIRST_LOOK_BACK = 3600
+_RECENT = 15
 
 
 def alert_sensors(project: Project) -> list[dg.SensorDefinition]:
@@ -46,7 +49,22 @@ def tick(
     for channel in channels:
         channel.read(project, reports, now)
     with ThreadPoolExecutor(len(channels)) as side_by_side:
-        return " ".join(side_by_side.map(lambda channel: channel.deliver(log), channels))
+        standing = " ".join(side_by_side.map(lambda channel: channel.deliver(log), channels))
+    if sent := [one for channel in channels for one in channel.sent]:
+        recent = [*sent[::-1], *recent_alerts(instance, project.target_name)][:_RECENT]
+        key = _recent_key(project.target_name)
+        instance.daemon_cursor_storage.set_cursor_values({key: json.dumps(recent)})
+    return standing
+
+
+def recent_alerts(instance: dg.DagsterInstance, target: str) -> list[list[str]]:
+    """The latest first, each as its time, destination and title."""
+    key = _recent_key(target)
+    return list(json.loads(instance.daemon_cursor_storage.get_cursor_values({key}).get(key, "[]")))
+
+
+def _recent_key(target: str) -> str:
+    return f"dq_recent_alerts/{target}"
 
 
 class _Channel:
@@ -55,6 +73,7 @@ class _Channel:
     def __init__(
         self, destination: Destination, instance: dg.DagsterInstance, key: str, now: float
     ) -> None:
+        self.sent: list[list[str]] = []
         self._destination = destination
         self._storage = instance.daemon_cursor_storage
         self._key = key
@@ -78,7 +97,7 @@ class _Channel:
 
     def deliver(self, log: Logger) -> str:
         name, url, outbox = self._destination.name, self._destination.url, self._ledger.outbox
-        sent, deadline = 0, time.monotonic() + _SECONDS_FOR_SENDING
+        sent, deadline = self.sent, time.monotonic() + _SECONDS_FOR_SENDING
         while outbox and time.monotonic() < deadline:
             if url is None:
                 log.warning("%s\n%s", outbox[0].title, outbox[0].body)
@@ -88,13 +107,12 @@ class _Channel:
                 try:
                     send(url, outbox[0])
                 except DqError as error:
-                    trouble = f"{name}: {sent} sent, {len(outbox)} waiting ({error})."
+                    trouble = f"{name}: {len(sent)} sent, {len(outbox)} waiting ({error})."
                     log.error("Alerts are delayed. %s", trouble)
                     return trouble
-            del outbox[0]
-            sent += 1
+            sent.append([f"{utc_now():%F %T}", str(name), outbox.pop(0).title])
             self._save()
-        return f"{name}: {sent} sent, {len(outbox)} waiting."
+        return f"{name}: {len(sent)} sent, {len(outbox)} waiting."
 
     def _save(self) -> None:
         if (text := self._ledger.model_dump_json()) != self._saved:

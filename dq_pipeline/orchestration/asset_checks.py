@@ -7,15 +7,16 @@ from typing import Any
 
 import dagster as dg
 
-from dq_pipeline.checks.base import Check, RowRule
+from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.evaluate import failing_rows
 from dq_pipeline.checks.limits import Anomaly
 from dq_pipeline.checks.result import Result, worst_of_each
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.series import Series
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.orchestration.charts import line_chart
-from dq_pipeline.orchestration.metadata import code_block, preview, table_of
+from dq_pipeline.orchestration.metadata import code_block, cost_metadata, preview, table_of
 from dq_pipeline.project.steps import Scopes, Steps
 
 _SQL_LENGTH = 20_000
@@ -37,7 +38,7 @@ def check_results(
 ) -> list[dg.AssetCheckResult]:
     """One for each check: its worst group."""
     scoped = {check.name: (check, scope) for check, scope in scopes}
-    reports = []
+    reports, cost = [], cost_metadata(steps) if results else {}
     for name, worst in worst_of_each(results).items():
         metadata = _figures(worst, [result for result in results if result.check == name])
         passed = not worst.failed and worst.finding.status != "warn"
@@ -53,7 +54,7 @@ def check_results(
                 if worst.failed
                 else dg.AssetCheckSeverity.WARN,
                 description=worst.finding.message,
-                metadata=metadata,
+                metadata=metadata | cost,
             )
         )
     return reports

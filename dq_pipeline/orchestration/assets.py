@@ -10,11 +10,12 @@ import dagster as dg
 
 from dq_pipeline.checks import history
 from dq_pipeline.clean.build import clean_table
+from dq_pipeline.config.progress import announce
 from dq_pipeline.load.raw import whole_raw_table
 from dq_pipeline.orchestration.asset_checks import check_results, check_specs
 from dq_pipeline.orchestration.grade import grade_metadata
 from dq_pipeline.orchestration.keys import Keys
-from dq_pipeline.orchestration.metadata import table_metadata, table_of
+from dq_pipeline.orchestration.metadata import cost_metadata, table_metadata, table_of
 from dq_pipeline.orchestration.resources import RESOURCE_KEY, failure, steps_of
 from dq_pipeline.orchestration.schedules import freshness_policy
 from dq_pipeline.project.pipeline import Pipeline, Step
@@ -52,7 +53,7 @@ def _clean(steps: Steps) -> Metadata:
 
 def _sum_up(steps: Steps) -> Metadata:
     store = steps.store
-    store.ensure(history.HISTORY)
+    history.prune(store, steps.now, steps.pipeline.keep_history)
     names = {check.name for check in steps.pipeline.all_checks}
     latest = [one for one in history.latest(store) if one.check_name in names]
     rows = ((one.check_name, one.group_value, one.status, one.message) for one in latest[:200])
@@ -91,11 +92,12 @@ def _scan(steps: Steps) -> Metadata:
 def _published(steps: Steps) -> Metadata:
     step = published_step(steps.store)
     table = steps.store.relation(published_name(steps.store), step.facts["columns"])
-    sources = step.facts["sources"]
+    sources, reasons = step.facts["sources"], step.facts["reasons"]
     return {
         **table_metadata(steps, table),
         **Balance(*step.facts["balance"])._asdict(),
         **({"cells": table_of(("column", "source", "cells"), sources)} if sources else {}),
+        **({"quarantine_reasons": table_of(("reason", "rows"), reasons)} if reasons else {}),
         "filled": step.facts["filled"],
         "rebuilt": step.run_id == steps.store.run_id,
     }
@@ -187,6 +189,7 @@ class PipelineAssets:
         def asset(context: dg.AssetExecutionContext) -> Iterator[Event]:
             chosen = {check.name for check in context.selected_asset_check_keys}
             with steps_of(context, self._project, self._pipeline) as steps:
+                announce(key.to_user_string())
                 if key in context.selected_asset_keys:
                     if build is None:
                         yield from self._publish(steps, chosen)
@@ -235,9 +238,7 @@ class PipelineAssets:
 
 
 def _materialized(steps: Steps, key: dg.AssetKey, metadata: Metadata) -> dg.MaterializeResult[None]:
-    scanned = steps.store.warehouse.scanned()
-    cost = {} if scanned is None else {"bytes_scanned": scanned}
-    return dg.MaterializeResult(asset_key=key, metadata=metadata | cost)
+    return dg.MaterializeResult(asset_key=key, metadata=metadata | cost_metadata(steps))
 
 
 def _check(

@@ -6,6 +6,7 @@ from dq_pipeline.orchestration.alert_sensors import alert_sensors
 from dq_pipeline.orchestration.assets import PipelineAssets
 from dq_pipeline.orchestration.on_change import on_change_sensor
 from dq_pipeline.orchestration.overlap import abandoned_runs_sensor, queue_tags
+from dq_pipeline.orchestration.overview import OVERVIEW, overview_sensor
 from dq_pipeline.orchestration.resources import RESOURCE_KEY, WarehouseResource
 from dq_pipeline.orchestration.review import decisions_sensor
 from dq_pipeline.orchestration.schedules import cron_schedules
@@ -44,10 +45,10 @@ def project_definitions(project: Project) -> dg.Definitions:
     ]
     sensors.append(abandoned_runs_sensor(project, by_job))
     return dg.Definitions(
-        assets=assets,
+        assets=[*assets, OVERVIEW],
         jobs=jobs,
         schedules=schedules,
-        sensors=[*sensors, *alert_sensors(project)],
+        sensors=[*sensors, *alert_sensors(project), overview_sensor(project)],
         resources={RESOURCE_KEY: WarehouseResource.of(project)},
     )
 

@@ -46,6 +46,12 @@ def table_metadata(steps: Steps, table: Relation) -> dict[str, Any]:
     }
 
 
+def cost_metadata(steps: Steps) -> dict[str, Any]:
+    """Of the whole step so far."""
+    scanned = steps.store.warehouse.scanned()
+    return {} if scanned is None else {"bytes_scanned": scanned}
+
+
 def code_block(text: str, language: str = "") -> dg.MarkdownMetadataValue:
     fence = "```"
     while fence in text:

@@ -62,6 +62,8 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
             ):
                 raise dg.RetryRequested(settings.retries, 2 * 4**retried) from error
             raise failure(str(error)) from None
+        except OSError as error:
+            raise failure(str(error)) from None
 
 
 def failure(message: str) -> dg.Failure:

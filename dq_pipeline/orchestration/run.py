@@ -6,9 +6,12 @@ from typing import Any
 
 import dagster as dg
 from filelock import FileLock
+from sqlalchemy.exc import OperationalError
 
+from dq_pipeline.config.errors import DqError
 from dq_pipeline.orchestration.definitions import job_name, project_definitions
 from dq_pipeline.orchestration.instance import dagster_home
+from dq_pipeline.orchestration.overview import overview
 from dq_pipeline.orchestration.run_reports import TARGET_TAG
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
@@ -41,11 +44,15 @@ def open_instance(project: Project) -> dg.DagsterInstance:
 def run_pipelines(project: Project, pipelines: Sequence[Pipeline]) -> Iterator[RunReport]:
     definitions = project_definitions(project)
     tags = {TARGET_TAG: project.target_name}
-    with open_instance(project) as instance:
-        for pipeline in pipelines:
-            job = definitions.resolve_job_def(job_name(pipeline.name))
-            result = job.execute_in_process(QUIET, instance, raise_on_error=False, tags=tags)
-            yield report_of(pipeline, result)
+    try:
+        with open_instance(project) as instance:
+            for pipeline in pipelines:
+                job = definitions.resolve_job_def(job_name(pipeline.name))
+                result = job.execute_in_process(QUIET, instance, raise_on_error=False, tags=tags)
+                yield report_of(pipeline, result)
+            instance.report_runless_asset_event(overview(project, instance))
+    except OperationalError as error:
+        raise DqError(f"Dagster cannot use its storage: {error.orig}.") from None
 
 
 def report_of(pipeline: Pipeline, result: dg.ExecuteInProcessResult) -> RunReport:

@@ -7,7 +7,9 @@ from typing import Any, get_args
 
 from pydantic.fields import FieldInfo
 
-from dq_pipeline.checks.base import CHECKS, Check, Measure, RowRule
+from dq_pipeline.checks.base import CHECKS, Check
+from dq_pipeline.checks.measure import Measure
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.config.settings import Settings
 
 _PLACES = {"column": "a column", "table": "the table", "both": "a column or the table"}

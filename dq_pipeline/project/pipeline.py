@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +17,7 @@ from dq_pipeline.checks.result import Stage
 from dq_pipeline.checks.scope import Window
 from dq_pipeline.clean.settings import Cleaning, ValueList, type_check_name
 from dq_pipeline.config.names import find_name, name_key
-from dq_pipeline.config.settings import OneOrMore, mistake
+from dq_pipeline.config.settings import Duration, OneOrMore, mistake
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.project.schedule import Trigger
 from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
@@ -69,6 +70,8 @@ class Pipeline(Cleaning):
     """`on_change`, a cron expression, or a list of them."""
     window: Window | None = None
     """Check recent rows only."""
+    keep_history: Duration = Field(default=timedelta(days=400), ge=timedelta(days=1))
+    """How long the results of checks are kept. Default 400d."""
     scan: bool = False
     """Look for placeholders, and empty the cells of those that a person confirms."""
     max_quarantined: Tolerance | None = None

@@ -8,10 +8,11 @@ from typing import Any
 from uuid import uuid4
 
 from dq_pipeline.checks import history
-from dq_pipeline.checks.base import Check, RowRule
+from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.evaluate import errored, evaluate
 from dq_pipeline.checks.origin import FileOrigin, Origin, TableOrigin
 from dq_pipeline.checks.result import Result
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.checks.standing import UnparsedLine
 from dq_pipeline.clean.build import Cleaner, clean_table
@@ -19,6 +20,7 @@ from dq_pipeline.clean.layout import under_published_names
 from dq_pipeline.clean.reference import Reference, read_references
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import name_key
 from dq_pipeline.load.files import load_files
 from dq_pipeline.load.raw import observe_table, raw_rows, source_table
 from dq_pipeline.models.cache import CachedModel
@@ -58,6 +60,11 @@ class Steps:
         self.pipeline = pipeline
         self.store = Store(warehouse, project.schema_of(pipeline), pipeline.name, run_id)
         self.store.neighbours = project.tables_seen_by(pipeline)
+        self.store.column_names = {
+            name_key(former): name
+            for name, rules in pipeline.columns.items()
+            for former in (name, *rules.also_named)
+        }
         self.now = now or utc_now()
         self.noticed: dict[str, Any] = {}
 

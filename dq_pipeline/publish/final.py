@@ -1,10 +1,11 @@
 """Final values: the clean table with accepted fills, split into published and quarantined rows."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 
-from dq_pipeline.checks.base import RowRule
 from dq_pipeline.checks.plan import lifted
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context
 from dq_pipeline.checks.standing import UNPARSED_LINE
 from dq_pipeline.clean.build import clean_table
@@ -169,6 +170,16 @@ def fill_changes(rows: Relation, filled: Sequence[Gaps]) -> list[Sql]:
         )
         for gaps in filled
     ]
+
+
+def rows_by_reason(warehouse: Warehouse, quarantine: Sql) -> list[tuple[str, int]]:
+    """A row counts under each of its reasons."""
+    rows: Counter[str] = Counter()
+    counted = sql("SELECT _reasons, COUNT(*) FROM $held AS q GROUP BY 1", held=quarantine)
+    for batch in warehouse.batches(counted):
+        for reasons, count in batch:
+            rows.update(dict.fromkeys(json.loads(reasons), count))
+    return sorted(rows.items(), key=lambda one: (-one[1], one[0]))
 
 
 def cell_sources(

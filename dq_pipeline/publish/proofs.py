@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from dq_pipeline.checks.base import Check, Figures, RowRule
+from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.models.cache import VERDICTS
 from dq_pipeline.publish.final import MODEL_SOURCE

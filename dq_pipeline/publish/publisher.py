@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dq_pipeline.checks.base import Check, RowRule
+from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.evaluate import evaluate
 from dq_pipeline.checks.limits import Allowance
 from dq_pipeline.checks.result import Result
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.clean.changes import log_changes
 from dq_pipeline.clean.dedupe import DUPLICATES
@@ -24,6 +25,7 @@ from dq_pipeline.publish.final import (
     cell_sources,
     fill_changes,
     final_rows,
+    rows_by_reason,
 )
 from dq_pipeline.publish.proofs import Balance
 from dq_pipeline.repair.gaps import Gaps
@@ -166,6 +168,7 @@ class Publisher:
         if last := store.step("publish"):
             store.finish("publish", "interrupted", **last.facts)
         sources = cell_sources(store.warehouse, published, self.filled)
+        reasons = rows_by_reason(store.warehouse, quarantine) if balance.quarantined else []
         filled = sum(cells for _, source, cells in sources if source in MODEL_SOURCE.values())
         log_changes(
             store, "publish", fill_changes(before_holding(published, quarantine), self.filled)
@@ -185,6 +188,7 @@ class Publisher:
             balance=balance,
             filled=filled,
             sources=sources,
+            reasons=reasons,
             judge_bar=self._bar,
         )
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, get_args
 
 from dq_pipeline.clean.changes import changed_cells
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import name_key
 from dq_pipeline.models.base import Kind
 from dq_pipeline.repair.gaps import Gaps
 from dq_pipeline.warehouse.sql import Relation, Sql, column, left_join, select, sql
@@ -53,7 +54,12 @@ def take_in(store: Store, decisions: Iterable[Decision]) -> int:
 
 
 def standing_decisions(store: Store) -> list[Decision]:
-    last = {decision.subject: decision for decision in sorted(store.read(DECISIONS))}
+    """A decision follows its column through a rename."""
+    renamed = (
+        one._replace(column_name=store.column_names.get(name_key(one.column_name), one.column_name))
+        for one in sorted(store.read(DECISIONS))
+    )
+    last = {decision.subject: decision for decision in renamed}
     return [decision for decision in last.values() if decision.action != "undo"]
 
 

@@ -13,6 +13,7 @@ from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.build import clean_table
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.progress import announce
 from dq_pipeline.models.base import ModelSettings, Task
 from dq_pipeline.models.cache import ANSWERS, VERDICTS
 from dq_pipeline.repair.audit import Audit, Labels, audit_labels, keep_audits, stored_audits
@@ -145,7 +146,9 @@ class Filling:
                 inputs.add(batch)
             if inputs.rows and gaps.sources and panel.learns_from_table:
                 task = replace(task, known=gaps.known_rows(warehouse, clean))
-            for page in inputs.batches(PAGE):
+            for done, page in enumerate(inputs.batches(PAGE)):
+                if done:
+                    announce(f"{gaps.name}: {done * PAGE:,} of {inputs.rows:,} texts")
                 yield from panel.settle(task, reference, [Input(*row) for row in page])
 
 

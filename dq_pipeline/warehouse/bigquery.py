@@ -1,6 +1,5 @@
 """BigQuery, through dagster-gcp. Google's libraries are imported only on connecting."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,24 +19,18 @@ from dq_pipeline.warehouse.base import (
     Row,
     StoredColumn,
     TableStatistics,
-    WarehouseError,
     WarehouseSettings,
-    WarehouseUnavailable,
     naive_utc,
     prefixed_schema,
 )
+from dq_pipeline.warehouse.bigquery_client import explained, open_client, retry
 from dq_pipeline.warehouse.cloud import CloudWarehouse
 from dq_pipeline.warehouse.sql import Columns, ColumnType, Sql, data_type, identifier
 
 if TYPE_CHECKING:
     from google.cloud.bigquery import Client, SchemaField
 
-RETRY_SECONDS = 120.0
-"""How long the client library repeats a request that met a passing fault."""
 _REQUEST_SECONDS = 300.0
-# https://cloud.google.com/bigquery/docs/error-messages
-_PASSING_REASONS = {"rateLimitExceeded", "jobRateLimitExceeded", "backendError", "internalError"}
-_CONFLICT = re.compile("concurrent update|Could not serialize access|Too many DML statements")
 _COLUMN_TYPES: dict[str, ColumnType] = {
     "STRING": "text",
     "INT64": "integer",
@@ -112,8 +105,8 @@ class BigQuery(CloudWarehouse):
                 job_config=config,
                 page_size=BATCH_ROWS,
                 api_timeout=_REQUEST_SECONDS,
-                retry=_retry(),
-                job_retry=DEFAULT_JOB_RETRY.with_timeout(RETRY_SECONDS),
+                retry=retry(),
+                job_retry=retry(DEFAULT_JOB_RETRY),
             )
             if result.total_bytes_processed is not None:
                 self.bytes_scanned = (self.bytes_scanned or 0) + result.total_bytes_processed
@@ -140,14 +133,14 @@ class BigQuery(CloudWarehouse):
 
             dataset = f"{catalog.name if catalog else client.project}.{schema.name}"
             try:
-                listed = client.list_tables(dataset, retry=_retry(), timeout=_REQUEST_SECONDS)
+                listed = client.list_tables(dataset, retry=retry(), timeout=_REQUEST_SECONDS)
                 return sorted(found.table_id for found in listed)
             except NotFound:
                 return []
 
     def columns(self, table: exp.Table) -> list[StoredColumn]:
         with self._connected() as client:
-            found = client.get_table(self._path(table), retry=_retry(), timeout=_REQUEST_SECONDS)
+            found = client.get_table(self._path(table), retry=retry(), timeout=_REQUEST_SECONDS)
         types = {field.name: _engine_type(field) for field in found.schema}
         return [
             StoredColumn(name, _COLUMN_TYPES.get(stored, "other"), stored)
@@ -156,7 +149,7 @@ class BigQuery(CloudWarehouse):
 
     def statistics(self, table: exp.Table) -> TableStatistics:
         with self._connected() as client:
-            found = client.get_table(self._path(table), retry=_retry(), timeout=_REQUEST_SECONDS)
+            found = client.get_table(self._path(table), retry=retry(), timeout=_REQUEST_SECONDS)
         if found.table_type in ("VIEW", "EXTERNAL"):
             return TableStatistics()
         size, written, rows = found.num_bytes or 0, found.modified, found.num_rows or 0
@@ -184,7 +177,7 @@ class BigQuery(CloudWarehouse):
                 size=file.stat().st_size,
                 job_config=config,
                 timeout=_REQUEST_SECONDS,
-            ).result(retry=_retry())
+            ).result(retry=retry())
 
     def overwrite(
         self, target: exp.Table, aside: exp.Table, names: Sequence[exp.Identifier]
@@ -244,79 +237,10 @@ class BigQuery(CloudWarehouse):
 
         try:
             if self._open is None:
-                self._open = self._connections.enter_context(_client(self._settings))
+                self._open = self._connections.enter_context(open_client(self._settings))
             yield self._open
         except (GoogleAPIError, GoogleAuthError, RequestException, ConnectionError) as error:
-            raise _explained(error) from None
-
-
-@contextmanager
-def _client(settings: BigQuerySettings) -> Iterator["Client"]:
-    from dagster_gcp import BigQueryResource
-    from google.cloud.bigquery import Client
-
-    credentials = _credentials(settings)
-
-    class Resource(BigQueryResource):
-        """The parent has no endpoint, and passes a key through the process's environment."""
-
-        @contextmanager
-        def get_client(self) -> Iterator[Client]:
-            options = {"api_endpoint": settings.endpoint}
-            yield Client(self.project, credentials, location=self.location, client_options=options)
-
-    kind = BigQueryResource if credentials is None else Resource
-    with kind(project=settings.project, location=settings.location).get_client() as client, client:
-        yield client
-
-
-def _credentials(settings: BigQuerySettings) -> Any:
-    from google.auth.credentials import AnonymousCredentials
-    from google.oauth2.service_account import Credentials
-
-    if settings.endpoint:
-        return AnonymousCredentials()  # type: ignore[no-untyped-call]
-    try:
-        if settings.key_file:
-            key = settings.key_file.read_text(encoding="utf-8")
-        elif settings.key_json is not None:
-            key = settings.key_json.get_secret_value()
-        else:
-            return None
-        return Credentials.from_service_account_info(json.loads(key))  # type: ignore[no-untyped-call]
-    except OSError as error:
-        raise ConfigError(f"Cannot read `key_file` {settings.key_file}: {error.strerror}") from None
-    except Exception:  # Whatever the library says may quote the key.
-        where = settings.key_file or "`key_json`"
-        raise ConfigError(f"{where} is not a service account's JSON key.") from None
-
-
-def _retry() -> Any:
-    from google.cloud.bigquery import DEFAULT_RETRY
-
-    return DEFAULT_RETRY.with_timeout(RETRY_SECONDS)
-
-
-def _explained(error: Exception) -> WarehouseError:
-    from google.api_core.exceptions import GoogleAPICallError, RetryError
-    from google.auth.exceptions import GoogleAuthError, TransportError
-
-    while isinstance(error, RetryError):
-        error = error.cause
-    if isinstance(error, GoogleAPICallError):
-        details = [found for found in error.errors if isinstance(found, dict)]
-        message = (details[0].get("message") if details else None) or error.message
-        passing = (
-            (error.code or 0) >= 500
-            or error.code == 429
-            or any(found.get("reason") in _PASSING_REASONS for found in details)
-            or _CONFLICT.search(message)
-        )
-        return (WarehouseUnavailable if passing else WarehouseError)(f"BigQuery: {message}")
-    if isinstance(error, GoogleAuthError) and not isinstance(error, TransportError):
-        kind = WarehouseUnavailable if error.retryable else WarehouseError
-        return kind(f"Cannot sign in to BigQuery: {error.args[0]}")
-    return WarehouseUnavailable(f"Cannot reach BigQuery: {error}")
+            raise explained(error) from None
 
 
 def _engine_type(field: "SchemaField") -> str:

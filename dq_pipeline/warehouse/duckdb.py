@@ -187,7 +187,9 @@ class DuckDB(Warehouse):
                 resource = DuckDBResource(database=path, connection_config=_CONFIG)
                 self._open = self._connections.enter_context(resource.get_connection())
             self._open.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            self._open.execute("SET memory_limit = ?", [self._settings.memory_limit])
+            # As a parameter, it would make DuckDB import pandas.
+            limit = self.render(literal(self._settings.memory_limit))
+            self._open.execute(f"SET memory_limit = {limit}")
         return self._open
 
     def _wait_for_other_programs(self, path: str) -> duckdb.DuckDBPyConnection:

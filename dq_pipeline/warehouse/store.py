@@ -20,6 +20,7 @@ from dq_pipeline.warehouse.sql import (
     ColumnType,
     Relation,
     Sql,
+    any_of,
     cast,
     column,
     identifier,
@@ -85,6 +86,8 @@ class Store:
         self.run_id = run_id
         self.neighbours: Mapping[str, str] = {}
         """The tables of the project's pipelines: from how they are written to where they are."""
+        self.column_names: Mapping[str, str] = {}
+        """By the `name_key` of a name that a column has had, the one that it has now."""
         self.confirm_hold: Callable[[], None] = lambda: None
 
     def table(self, name: str) -> exp.Table:
@@ -132,6 +135,11 @@ class Store:
         ]
         self._write(_STATE.name, _STATE.columns, entries)
         self._state.update({entry.name: entry for entry in entries})
+
+    def forget_superseded(self) -> None:
+        older = "name = $name AND revision < $revision"
+        entries = (sql(older, name=e.name, revision=e.revision) for e in self._state.values())
+        self.warehouse.delete(self.table(_STATE.name), any_of(entries))
 
     def step(self, name: str) -> Step | None:
         found = self.recall(f"step_{name}")

@@ -62,6 +62,8 @@ def _read_only(text: str, dialect: str) -> Sql:
 def _refusal(node: Sql) -> str | None:
     if isinstance(node, _STATEMENTS):
         return node.key.upper()
+    if isinstance(node, exp.CTE) and not isinstance(node.this, exp.Query | exp.Values | exp.Pivot):
+        return str(node.this.key).upper()
     if isinstance(node, exp.Anonymous) and node.name.lower().startswith(_SIDE_EFFECTS):
         return f"{node.name}()"
     if isinstance(node, exp.Column) and node.table and node.name.lower() == "nextval":

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from sqlglot import exp
 
-from dq_pipeline.checks.base import RowRule
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.export.dialects import Writer

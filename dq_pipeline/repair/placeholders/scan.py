@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from dq_pipeline.config.progress import tracked
 from dq_pipeline.repair.placeholders.census import Value, take_census
 from dq_pipeline.repair.placeholders.detectors import Detectors
 from dq_pipeline.repair.placeholders.finding import ORDINARY, UNSURE, Finding, statistics_of
@@ -20,7 +21,9 @@ def scan_rows(
 ) -> list[Finding]:
     """In the order of the columns. A value that is settled is not looked into again."""
     names = [name for name, kind in rows.columns.items() if kind not in ("boolean", "other")]
-    censuses = [take_census(warehouse, rows, name) for name in names]
+    censuses = [
+        take_census(warehouse, rows, name) for name in tracked(names, "scanning", len(names))
+    ]
     censuses = [one for one in censuses if one.values]
     found = [dict(Detectors(one).suspects()) for one in censuses]
     if opinion:

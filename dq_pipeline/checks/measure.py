@@ -1,0 +1,87 @@
+"""The family of checks that measure a number."""
+
+from abc import abstractmethod
+from typing import ClassVar, Self
+
+from pydantic import (
+    model_validator,
+)
+
+from dq_pipeline.checks.base import Check, Figures
+from dq_pipeline.checks.limits import Anomaly, Limit, figure
+from dq_pipeline.checks.result import Finding, Status
+from dq_pipeline.checks.scope import Context, Scope
+from dq_pipeline.checks.series import Series, recorded_runs
+from dq_pipeline.config.settings import mistake
+from dq_pipeline.warehouse.sql import Relation, Sql
+
+
+class Measure(Check):
+    warn: Limit | None = None
+    """`{above: x, below: y}`, `anomaly`, or `{anomaly: low}`, `medium` or `high`."""
+    fail: Limit | None = None
+    """As `warn`."""
+
+    judges_no_rows: ClassVar[bool] = False
+    is_count: ClassVar[bool] = False
+    is_age: ClassVar[bool] = False
+
+    @property
+    def learns(self) -> bool:
+        """Whether a limit comes from history."""
+        return isinstance(self.warn, Anomaly) or isinstance(self.fail, Anomaly)
+
+    def scope(self, context: Context, relation: Relation) -> Scope:
+        if self.learns:
+            recorded_runs(context).wanted.add(self.name)
+        return super().scope(context, relation)
+
+    @model_validator(mode="after")
+    def _can_block(self) -> Self:
+        if self.block and self.fail is None:
+            raise mistake("without `fail` this check would never block", "block")
+        return self
+
+    @abstractmethod
+    def measure(self, scope: Scope) -> Sql:
+        """An aggregate over `scope.checked(…)`."""
+
+    def figures(self, scope: Scope) -> dict[str, Sql]:
+        return {"rows": scope.count(), "value": self.measure(scope)}
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        rows = int(figures["rows"] or 0)
+        if not rows and not self.judges_no_rows:
+            return Finding("skipped", "no rows to check", rows=0)
+        if figures["value"] is None:
+            return Finding("skipped", "no values to measure", rows=rows)
+        return self.judged(scope, float(figures["value"]), rows)
+
+    def judged(self, scope: Scope, value: float, rows: int | None) -> Finding:
+        series = None
+        if self.learns:
+            runs = recorded_runs(scope.context)
+            series = runs.series(scope, value, rows, counts=self.is_count, age=self.is_age)
+        message = f"{self._listed_as or self.kind} is {figure(value)}"
+        return self.against_limits(message, value, rows, series)
+
+    def against_limits(
+        self, message: str, value: float, rows: int | None, series: Series | None
+    ) -> Finding:
+        shown = int(value) if value.is_integer() else value
+        status: Status = "pass" if self.warn or self.fail else "measured"
+        note, details = "", {}
+        limits: dict[Status, Limit | None] = {"fail": self.fail, "warn": self.warn}
+        for broken, limit in limits.items():
+            if isinstance(limit, Anomaly):
+                assert series is not None
+                excess, note = series.judge(limit)
+                details = {"series": series, "anomaly": limit}
+                status = "skipped" if series.is_short else status
+            elif limit and (excess := limit.excess(value)):
+                note = f"; limit: {limit}"
+            if limit and excess:
+                if series and not details:
+                    details = {"series": series, "anomaly": self.warn}
+                return Finding(broken, message + note, shown, rows, badness=excess, details=details)
+        return Finding(status, message + note, shown, rows, details=details)

@@ -1,0 +1,48 @@
+import logging
+import re
+import time
+from base64 import b64decode
+
+import dagster as dg
+
+from dq_pipeline.orchestration.alert_sensors import tick
+from dq_pipeline.orchestration.overview import OVERVIEW, overview_sensor
+from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline_tests.stand_ins import chat_server
+
+
+def bars(chart):
+    svg = b64decode(chart.value.split(",")[-1].rstrip(")")).decode()
+    texts = re.findall(r">([^<]+)</text>", svg)[1:]
+    return dict(zip(texts[::2], texts[1::2], strict=True))
+
+
+def test_the_overview_sums_up_every_pipeline_and_follows_alerts(bench):
+    column = (
+        "{values: [red], fill: {from: note}, checks: [not_null: {stage: judged, quarantine: true}]}"
+    )
+    bench.pipeline(f"columns: {{c: {column}}}", "c,note\nred,\n,red\n,dull\n")
+    bench.write(
+        "u.yaml", "name: u\nschema: u\nsource: {files: in/a.csv}\ncolumns: {c: {checks: unique}}"
+    )
+    with chat_server.serve() as server:
+        bench.target(filler=server.settings())
+        bench.dq("run")
+    project = bench.project
+    with open_instance(project) as instance:
+        shown = instance.get_latest_materialization_event(
+            OVERVIEW.key
+        ).asset_materialization.metadata
+        assert bars(shown["pass_rate"]) == {"u": "80", "t": "85.7"}
+        assert [one.data["check"] for one in shown["worst_checks"].records] == [
+            *("c_unique", "c_not_null_judged")
+        ]
+        assert bars(shown["quarantine_by_reason"]) == {"t: c_not_null_judged": "1"}
+        assert bars(shown["cells_by_source"]) == {"source": "1", "ai_fill": "1"}
+        assert bars(shown["tokens_by_pipeline"]) == {"t": "20"}
+
+        tick(project, instance, "state", logging.getLogger(), time.time())
+        sensor = overview_sensor(project)
+        result = sensor(dg.build_sensor_context(instance))
+        assert len(result.asset_events[0].metadata["recent_alerts"].records) == 2
+        assert sensor(dg.build_sensor_context(instance, result.cursor)).skip_message
