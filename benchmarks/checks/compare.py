@@ -40,6 +40,19 @@ def measure(tool: str, peers: Path, file: Path) -> dict:
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def report(rows: int, runs: dict[str, list[dict]]) -> None:
+    """Each process checks twice. The first time includes what a tool sets up on first use."""
+    verdicts = runs["dq"][0]["verdicts"]
+    print(f"{rows:,} rows, {len(verdicts)} checks, {list(verdicts.values()).count(False)} failing")
+    best = {t: [min(one["seconds"][at] for one in runs[t]) for at in (0, 1)] for t in runs}
+    for tool, own in runs.items():
+        for one in (one for one in own if one["verdicts"] != verdicts):
+            sys.exit(f"{tool} disagrees: {one['verdicts'].items() ^ verdicts.items()}")
+        times = zip(("first", "again"), best[tool], best["dq"], strict=True)
+        shown = "".join(f"{name:>8}{s:7.2f} s{s / ours:6.1f}x" for name, s, ours in times)
+        print(f"  {tool:20}{shown}{max(one['bytes'] for one in own) / 1e9:7.2f} GB", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peers", type=Path, help="the environment that has the peers")
@@ -52,19 +65,7 @@ def main() -> None:
             runs = [
                 {t: measure(t, options.peers, file) for t in TOOLS} for _ in range(options.repeats)
             ]
-            best = {t: min((run[t] for run in runs), key=lambda one: one["seconds"]) for t in TOOLS}
-            ours = best["dq"]
-            failed = sum(not passed for passed in ours["verdicts"].values())
-            print(f"{336_776 * copies:,} rows, {len(ours['verdicts'])} checks, {failed} failing")
-            for tool, one in best.items():
-                if one["verdicts"] != ours["verdicts"]:
-                    sys.exit(
-                        f"{tool} disagrees: {one['verdicts'].items() ^ ours['verdicts'].items()}"
-                    )
-                ratio = one["seconds"] / ours["seconds"]
-                print(
-                    f"  {tool:20}{one['seconds']:7.2f} s{ratio:7.1f}x{one['bytes'] / 1e9:7.2f} GB"
-                )
+            report(336_776 * copies, {tool: [run[tool] for run in runs] for tool in TOOLS})
 
 
 if __name__ == "__main__":

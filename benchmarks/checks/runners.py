@@ -3,6 +3,7 @@
 Each runner imports its tool, then returns the work to time. NULL fails only the not-null checks.
 """
 
+import gc
 import json
 import os
 import resource
@@ -163,8 +164,11 @@ RUNNERS = {runner.__name__: runner for runner in (dq, soda, pandera, great_expec
 
 if __name__ == "__main__":
     timed = RUNNERS[sys.argv[1]](Path(sys.argv[2]))
-    started = time.perf_counter()
-    found = timed()
-    seconds = time.perf_counter() - started
+    seconds = []
+    for _ in ("first", "again"):
+        gc.collect()  # Closes the last connection, and charges no tool for its imports' garbage.
+        started = time.perf_counter()
+        found = timed()
+        seconds.append(time.perf_counter() - started)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(json.dumps({"seconds": seconds, "bytes": peak, "verdicts": found}))

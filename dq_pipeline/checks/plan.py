@@ -83,8 +83,8 @@ def worth_counting_by_value(
     if set(names_in(condition)) != {name}:
         return False
     sample = sql(
-        """SELECT COUNT(DISTINCT $value) * 5 < COUNT(*)
-        FROM (SELECT $value FROM $rows AS t LIMIT 50000) AS t""",
+        """SELECT COUNT(DISTINCT $value) * 2 < COUNT(*)
+        FROM (SELECT $value FROM $rows AS t LIMIT 8000) AS t""",
         value=column(name),
         rows=relation.only([name]).source,
     )

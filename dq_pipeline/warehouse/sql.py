@@ -13,6 +13,8 @@ from typing import Any, Literal
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.dialects.dialect import DialectType
+from sqlglot.dialects.duckdb import DuckDB
 
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.names import find_name
@@ -35,17 +37,17 @@ _SQL_TYPES = {
 
 
 @cache
-def _parsed(template: str, dialect: str) -> Sql:
+def _parsed(template: str, dialect: DialectType) -> Sql:
     # The spaces keep the tokenizer from taking a last `$name` for the start of a quoted string.
     return sqlglot.parse_one(f"{template}  ", read=dialect)
 
 
 def sql(template: str, /, **parts: Any) -> Sql:
     """The template with each `$name` replaced by a tree, a literal, or a list of them."""
-    return filled_in(template, "duckdb", parts)
+    return filled_in(template, DuckDB, parts)
 
 
-def filled_in(template: str, dialect: str, parts: Mapping[str, Any]) -> Sql:
+def filled_in(template: str, dialect: DialectType, parts: Mapping[str, Any]) -> Sql:
     holder = exp.Paren(this=_parsed(template, dialect).copy())
     for slot in list(holder.find_all(exp.Placeholder, exp.Parameter)):
         part = parts[slot.name]
