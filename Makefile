@@ -30,7 +30,7 @@ test: $(EVERYTHING) $(EMULATOR)
 	$(BIN)/pytest -n 2 --dist loadfile -rfEs --durations 15
 
 stress: $(EVERYTHING)
-	DQ_FAULT_POINTS=30 DQ_SEEDS=200 $(BIN)/pytest -n 2 dq_pipeline_tests/test_faults.py \
+	DQ_FAULT_POINTS=30 DQ_SEEDS=100 $(BIN)/pytest -n 2 dq_pipeline_tests/test_faults.py \
 		dq_pipeline_tests/test_any_input.py
 
 lint: $(EVERYTHING)

@@ -1,49 +1,21 @@
 """Writing SQL for an engine without connecting to it."""
 
 from datetime import datetime, timedelta
-from typing import Any
 
 from sqlglot import exp
 
-from dq_pipeline.warehouse.base import Warehouse
-from dq_pipeline.warehouse.bigquery import BigQuery, BigQuerySettings
-from dq_pipeline.warehouse.duckdb import DuckDB, DuckDBSettings
-from dq_pipeline.warehouse.snowflake import Snowflake, SnowflakeSettings
+from dq_pipeline.warehouse.base import ENGINES, WAREHOUSES, Warehouse
 from dq_pipeline.warehouse.sql import Sql, sql
 
 NOW = datetime(3456, 7, 8, 9, 10, 11, 121314)
 """Checks are built as of this time, and `Writer` puts the platform's own clock in its place."""
 
-_ENGINES: dict[str, tuple[Any, Any]] = {
-    "duckdb": (DuckDB, DuckDBSettings),
-    "snowflake": (Snowflake, SnowflakeSettings),
-    "bigquery": (BigQuery, BigQuerySettings),
-}
-_CLOCKS = {
-    "duckdb": {
-        "dq_now": "TIMEZONE('UTC', CURRENT_TIMESTAMP)",
-        "dq_earlier": "$a - TO_SECONDS($b)",
-        "dq_seconds": "EPOCH($b) - EPOCH($a)",
-    },
-    "snowflake": {
-        "dq_now": "CAST(CONVERT_TIMEZONE('UTC', CURRENT_TIMESTAMP()) AS TIMESTAMPNTZ)",
-        "dq_earlier": "DATEADD(SECOND, -$b, $a)",
-        "dq_seconds": "DATEDIFF(MICROSECOND, $a, $b) / 1000000",
-    },
-    "bigquery": {
-        "dq_now": "CURRENT_TIMESTAMP()",
-        "dq_earlier": "TIMESTAMP_SUB(@a, INTERVAL (@b) SECOND)",
-        "dq_seconds": "TIMESTAMP_DIFF(@b, @a, MICROSECOND) / 1000000",
-    },
-}
-
 
 class Writer:
     def __init__(self, dialect: str, **functions: str) -> None:
-        engine, settings = _ENGINES[dialect]
-        spelt = {**engine.functions, **_CLOCKS[dialect], **functions}
-        with_clock = type(engine.__name__, (engine,), {"functions": spelt})
-        self.engine: Warehouse = with_clock(settings.model_construct(), {})
+        settings, engine = WAREHOUSES.kinds[dialect].model_construct(), ENGINES[dialect]
+        own = type(engine.__name__, (engine,), {"functions": {**engine.functions, **functions}})
+        self.engine: Warehouse = own(settings, {})
 
     def __call__(self, tree: Sql, *, pretty: bool = False) -> str:
         holder = exp.Paren(this=tree.copy())

@@ -82,6 +82,8 @@ class WarehouseSettings(Settings):
 
 
 WAREHOUSES: Catalog[WarehouseSettings] = Catalog("warehouse type", "dq_pipeline.warehouse")
+ENGINES: dict[str, type["Warehouse"]] = {}
+"""By dialect, which is also the warehouse's type."""
 
 
 def prefixed_schema(target: str | None, pipeline: str | None, default: str) -> str:
@@ -97,6 +99,10 @@ class Warehouse(ABC):
     scans_are_billed: ClassVar[bool] = True
     quantiles_need_a_window: ClassVar[bool] = False
     seconds_between_writes: ClassVar[float] = 5.0
+
+    def __init_subclass__(cls) -> None:
+        if "dialect" in vars(cls):
+            ENGINES[cls.dialect] = cls
 
     def __init__(self, tags: Mapping[str, str]) -> None:
         self.tags = tags

@@ -16,6 +16,9 @@ _LATER = f"TIMESTAMP_SUB(TIMESTAMP(DATETIME_ADD({_CLOCK}, INTERVAL 3 HOUR), @b),
 FUNCTIONS: Mapping[str, str] = {
     "dq_matches": _WHOLE_MATCH,
     "dq_replace_all": "REGEXP_REPLACE(@a, @b, @c)",
+    "dq_now": "CURRENT_TIMESTAMP()",
+    "dq_earlier": "TIMESTAMP_SUB(@a, INTERVAL (@b) SECOND)",
+    "dq_seconds": "TIMESTAMP_DIFF(@b, @a, MICROSECOND) / 1000000",
     "dq_md5": "TO_HEX(MD5(@a))",
     "dq_checksum": "CAST(SUM(CAST(FARM_FINGERPRINT(@a) AS NUMERIC)) AS STRING)",
     # A cast straight to INT64 would refuse `12.0`.

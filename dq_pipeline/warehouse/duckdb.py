@@ -61,6 +61,9 @@ class DuckDB(Warehouse):
     functions: ClassVar[Mapping[str, str]] = {
         "dq_matches": "REGEXP_FULL_MATCH($a, $b)",
         "dq_replace_all": "REGEXP_REPLACE($a, $b, $c, 'g')",
+        "dq_now": "TIMEZONE('UTC', CURRENT_TIMESTAMP)",
+        "dq_earlier": "$a - TO_SECONDS($b)",
+        "dq_seconds": "EPOCH($b) - EPOCH($a)",
         "dq_md5": "MD5($a)",
         "dq_checksum": "CAST(SUM(HASH($a)) AS TEXT)",
         "dq_integer": "TRY_CAST($a AS BIGINT)",

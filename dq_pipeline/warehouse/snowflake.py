@@ -78,6 +78,9 @@ class Snowflake(CloudWarehouse):
     functions: ClassVar[Mapping[str, str]] = {
         "dq_matches": "REGEXP_LIKE($a, $b)",
         "dq_replace_all": "REGEXP_REPLACE($a, $b, $c)",
+        "dq_now": "CAST(CONVERT_TIMEZONE('UTC', CURRENT_TIMESTAMP()) AS TIMESTAMPNTZ)",
+        "dq_earlier": "DATEADD(SECOND, -$b, $a)",
+        "dq_seconds": "DATEDIFF(MICROSECOND, $a, $b) / 1000000",
         "dq_md5": "MD5($a)",
         "dq_checksum": "CAST(SUM(HASH($a)) AS VARCHAR)",
         "dq_integer": "TRY_CAST($a AS BIGINT)",
