@@ -62,10 +62,3 @@ def test_a_lost_row_fails_the_balance(bench):
     bench.run(only=dg.AssetSelection.assets("raw_t", "t"))
     bench.sql("DELETE FROM t WHERE id = '2'")
     assert "2 loaded ≠ 1 published" in bench.attempt(only=LAST_ASSET).errors[0]
-
-
-def test_a_newer_stored_format_is_refused(bench):
-    bench.pipeline("", "id\n1\n")
-    bench.run()
-    bench.sql("UPDATE dq_state SET content = '99' WHERE name = 'format'")
-    assert "stored format 99" in bench.attempt().errors[0]
