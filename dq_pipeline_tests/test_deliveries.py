@@ -173,3 +173,30 @@ def test_every_row_ends_in_exactly_one_place(bench, seed):
         bench.sql(f"SELECT _row FROM raw_t WHERE _load IN ({newest})")
     )
     assert (facts["loaded"], facts["superseded"]) == (96, current_raw)
+
+
+def test_a_path_that_is_spelt_anew_is_the_same_file(bench):
+    bench.pipeline("", "id\nold\n", source=f'{{files: "{bench.folder}/pipelines/in/a.csv"}}')
+    bench.run()
+    bench.pipeline("", "id\nnew\n", source='{files: [in/a.csv, "../pipelines/in/*"]}')
+    bench.run()
+    assert bench.sql("SELECT id FROM judged_t") == [("new",)]
+    bench.pipeline(source='{files: "elsewhere/*"}')
+    assert "No file matches" in bench.dq("run").stdout
+
+
+def test_a_file_that_lacks_a_column_and_a_mistyped_optional_one_are_warned_of(bench):
+    bench.pipeline("columns: {id: {}, weigth: {optional: true}}", "id,weight\n1,2\n")
+    bench.write("in/b.csv", "<html>\n<h1>502</h1>\n")
+    status, message = finding(bench.run(), "columns_present")
+    assert status == "warn"
+    assert "in/b.csv has no column 'id'" in message
+    assert "optional column 'weigth'. Is it 'weight'?" in message
+
+
+def test_unloading_by_a_former_name_points_to_the_new_one(bench):
+    bench.pipeline("", "id\n1\n")
+    bench.run()
+    (bench.folder / "pipelines/in/a.csv").rename(bench.folder / "pipelines/in/b.csv")
+    bench.run()
+    assert "was renamed to in/b.csv" in bench.dq("unload", "t", "a.csv").stderr

@@ -76,3 +76,9 @@ def test_snowflake_sessions_do_not_inherit_the_accounts_date_formats(on_engine):
         session = warehouse._connection()._session_parameters
     assert session["DATE_INPUT_FORMAT"] == session["TIMESTAMP_INPUT_FORMAT"] == "AUTO"
     assert session["DATE_OUTPUT_FORMAT"] == "YYYY-MM-DD"
+
+
+def test_an_empty_column_name_in_a_check_is_an_error_with_a_message(bench):
+    bench.pipeline("window: {time: '', last: 1d}\nchecks: [row_count]", "id\n1\n")
+    bench.run()
+    assert bench.checks()["row_count"]["status"] == "error"

@@ -60,3 +60,18 @@ def test_a_prompt_file_that_cannot_work_is_refused(bench, name, text, cause):
     assert result.exit_code == 2
     assert name in result.stderr
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("known", "blank"),
+    [
+        (["thanks,3", "hello,5"], "leave at gate 3,"),
+        (["barks,Dog"], "not a dog at all,"),
+        ([f"from Ayr {at},Hull" for at in range(4)] + ["none,Ayr", "none,Bath"], "from Bath,"),
+    ],
+)
+def test_a_mention_is_no_evidence_if_it_is_a_number_a_denial_or_mentions_mislead(
+    bench, known, blank
+):
+    bench.pipeline("columns: {v: {fill: {from: note}}}", "\n".join(["note,v", *known, blank]))
+    assert bench.run().facts["filled"] == 0

@@ -1,7 +1,5 @@
 import logging
-import re
 import time
-from base64 import b64decode
 
 import dagster as dg
 
@@ -11,10 +9,9 @@ from dq_pipeline.orchestration.run import open_instance
 from dq_pipeline_tests.stand_ins import chat_server
 
 
-def bars(chart):
-    svg = b64decode(chart.value.split(",")[-1].rstrip(")")).decode()
-    texts = re.findall(r">([^<]+)</text>", svg)[1:]
-    return dict(zip(texts[::2], texts[1::2], strict=True))
+def bars(table):
+    label, figure = (one.name for one in table.schema.columns)
+    return {record.data[label]: record.data[figure] for record in table.records}
 
 
 def test_the_overview_sums_up_every_pipeline_and_follows_alerts(bench):
@@ -33,13 +30,14 @@ def test_the_overview_sums_up_every_pipeline_and_follows_alerts(bench):
         shown = instance.get_latest_materialization_event(
             OVERVIEW.key
         ).asset_materialization.metadata
-        assert bars(shown["pass_rate"]) == {"u": "80", "t": "85.7"}
+        assert bars(shown["pass_rate"]) == {"u": "80.0", "t": "85.7"}
         assert [one.data["check"] for one in shown["worst_checks"].records] == [
             *("c_unique", "c_not_null_judged")
         ]
-        assert bars(shown["quarantine_by_reason"]) == {"t: c_not_null_judged": "1"}
-        assert bars(shown["cells_by_source"]) == {"source": "1", "ai_fill": "1"}
-        assert bars(shown["tokens_by_pipeline"]) == {"t": "20"}
+        assert bars(shown["quarantine"]) == {"t: c_not_null_judged": "1"}
+        assert bars(shown["cells"]) == {"source": "1", "ai_fill": "1"}
+        assert bars(shown["tokens"]) == {"t": "20"}
+        assert shown["charts"].value.count("data:image/svg") == 4
 
         tick(project, instance, "state", logging.getLogger(), time.time())
         sensor = overview_sensor(project)

@@ -16,6 +16,7 @@ NAMES = [
     for a in ("North", "South", "East", "Lake", "Hill")
     for b in ["Mill", "Bay", "Inn", "Row", "Hall"]
 ] * 4
+NEW_YEAR = [f"2020-01-01 10:{1 + at // 60:02}:{at % 60:02}" for at in range(3_000)]
 MANY = [f"K{at * 7:06}" for at in range(1, 8_000)]
 
 
@@ -34,6 +35,15 @@ def scan(bench, values, *options):
         (NAMES, ["Not Available"], "placeholder"),
         (CODES, ["NA"], "unsure"),
         (AGES, ["s"], "placeholder"),
+        (AGES, ["K"], "unsure"),
+        (NAMES, ["Nat"], "unsure"),
+        (NAMES, ["Unavailable"], "unsure"),
+        (["EMEA", "APAC", "LATAM"], ["NA"], "unsure"),
+        (AGES, ["0"] * 200, "unsure"),
+        ([*AGES, "1985"], ["999"] * 9, "placeholder"),
+        (NAMES, ["Unknown Unknown"], "placeholder"),
+        (DATES, ["01-Jan-1900"], "placeholder"),
+        (NEW_YEAR, ["1970-01-01 01:00:00"], "placeholder"),
         (AGES, ["-1"], "placeholder"),
         (AGES, ["999"], "placeholder"),
         (AGES, ["0"], "placeholder"),
@@ -60,11 +70,18 @@ def test_each_detector_finds_its_kind_and_nothing_else(bench, ordinary, junk, ve
         ["Type 1", "Type 2", "Type 3"] * 9,
         ["AAA", "AA", "A", "BBB", "BB", "CCC"] * 9,
         ["+", "-"] * 9,
+        ["4.99", "9.99", "14.99", "19.99", "29.99", "99.99"] * 9,
+        [*NAMES, "Your driver was here at noon", "Item here is broken"],
         [f"{1969 + at % 3}-01-{1 + at % 28:02}" for at in range(84)],
     ],
 )
 def test_ordinary_columns_have_no_findings(bench, ordinary):
     assert scan(bench, ordinary) == {}
+
+
+def test_a_column_may_have_a_name_that_the_query_uses(bench):
+    file = bench.write("one.csv", "cell,copies,v,n\nn/a,n/a,n/a,n/a\n")
+    assert len(json.loads(bench.dq("scan", file, "--json").stdout)) == 4
 
 
 def test_the_order_of_rows_changes_nothing(bench):

@@ -10,6 +10,7 @@ JUDGE = {"type": "scripted", "model": "judge"}
 TOWNS = [
     *[("Madrid", "M"), ("Valencia", "V"), ("Palencia", "V"), ("Toledo", "M"), ("León", "M")],
     *[("Zone 1", "M"), ("Plan A", "M"), ("typical", "M"), ("Ibirá", "SP"), ("Ipirá", "BA")],
+    *[("N", "M"), ("AB", "M"), ("10", "M"), ("Paid", "M"), ("Phase II", "M"), ("Gambia", "M")],
     *[("Santo André", "SP"), ("São Paulo", "SP")],
 ]
 
@@ -26,6 +27,11 @@ TOWNS = [
         ("Madrid / Toledo", "M", None),
         ("Balencia", "V", None),
         ("Madrd", "V", None),
+        *((typed, "M", None) for typed in ("N/A", "A/B", "AB-", "10,000", "≥10", "10 - 25")),
+        *(
+            (typed, "M", None)
+            for typed in ("Paid (partially)", "Phase III", "Phase I/II", "Zambia")
+        ),
         ("Lyon", "M", None),
         ("Zone 2", "M", None),
         ("Plan B", "M", None),
@@ -94,8 +100,7 @@ def test_a_decision_on_a_spelling_becomes_an_alias(bench):
     assert bench.run().facts["in_review"] == 0
     assert published(bench)[2:] == [("Narnia", "review"), *[("Madrid", "review")] * 2]
     assert (
-        "'the capital' → 'Madrid' (review: correct by"
-        in bench.dq("explain", "t", "in/a.csv:5").stdout
+        "'the capital' → 'Madrid' (review: correct by" in bench.dq("explain", "t", "a.csv:5").stdout
     )
 
 
@@ -138,3 +143,38 @@ def test_copy_comes_first_and_a_default_never_covers_a_cell_that_waits(bench):
 def test_a_fill_that_cannot_work_says_why(bench, column, cause):
     bench.pipeline(f"columns: {{town: {column}}}", "town,other\n,3\n")
     assert cause in bench.attempt().errors[0]
+
+
+def test_a_name_inside_a_spelling_or_a_copy_is_not_taken_for_it(bench):
+    bench.pipeline(
+        """
+        columns:
+          town: {values: [Virginia], standardize: true, fill: {from: note}}
+          twin: {values: [Virginia], fill: {copy: note}}
+        """,
+        "id,town,twin,note\n1,,,West Virginia\n2,West Virginia,,\n",
+    )
+    bench.run()
+    assert bench.sql("SELECT town_source, twin FROM judged_t WHERE id = '2'") == [("source", None)]
+    assert bench.sql("SELECT COUNT(twin) FROM judged_t") == [(0,)]
+
+
+def test_a_copy_takes_a_mended_spelling_and_no_open_one(bench):
+    rules = "columns: {a: {values: [Madrid], standardize: true}, town: {fill: {copy: a}}}"
+    bench.pipeline(rules, "id,a,town\n1,Madrd,\n2,Narnia,\n")
+    bench.run()
+    assert published(bench) == [("Madrid", "copy"), (None, None)]
+
+
+def test_a_default_does_not_cover_a_fill_that_waits_for_its_certificate(bench):
+    towns(bench, "fill: {from: id, default: Madrid, min_precision: 90%}", "to Toledo,")
+    bench.run()
+    assert published(bench) == [(None, None)]
+
+
+@pytest.mark.parametrize("default", ["2020-01-01 00:00", "most_common"])
+def test_a_default_time_is_in_the_pipelines_zone(bench, default):
+    rules = f"columns: {{seen: {{type: timestamp, fill: {{default: '{default}'}}}}}}"
+    bench.pipeline(f"timezone: Europe/Madrid\n{rules}", "id,seen\n1,2020-01-01 00:00\n2,\n")
+    bench.run()
+    assert bench.sql("SELECT DISTINCT seen::TEXT FROM judged_t") == [("2019-12-31 23:00:00",)]

@@ -1,19 +1,32 @@
 """What a run says about one pipeline."""
 
+import re
 from dataclasses import dataclass, field
 
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.limits import figure
-from dq_pipeline.checks.standing import DeliverySize, SourceReadable, TypeHolds, UnparsedLine
+from dq_pipeline.checks.standing import (
+    ColumnsPresent,
+    DeliverySize,
+    FilesReadable,
+    SourceReadable,
+    TypeHolds,
+    UnparsedLine,
+)
 from dq_pipeline.project.destination import Severity
 from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
+from dq_pipeline.repair.grade import PrecisionCertified
+from dq_pipeline.repair.placeholders.step import NoNewPlaceholders
 
 # Subjects other than checks. Each has a space, which no check's name has.
 RUN = "the run"
 SCHEDULE = "the schedule"
 STEP = "step "
 
-_QUOTE_NO_CELLS = (DeliverySize, NoUnjudgedValues, RowBalance, SourceReadable, UnparsedLine)
+_QUOTE_NO_CELLS = (
+    *(ColumnsPresent, DeliverySize, NoNewPlaceholders, NoUnjudgedValues, PrecisionCertified),
+    *(RowBalance, SourceReadable, UnparsedLine),
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,9 @@ def without_cells(check: Check, status: str, message: str, value: float | None) 
         return "could not be evaluated; the run has the error"
     if isinstance(check, TypeHolds):
         return message.partition(". ")[0]  # An example follows the count.
+    if isinstance(check, FilesReadable):  # The cause, after the file's name, may quote a line.
+        names = re.findall(r"^[^:\n]+?\.\w+(?=[: ])", message, re.MULTILINE)
+        return f"files that cannot be read: {figure(value or 0)} ({', '.join(names)})"
     if check.kind != "standing" or isinstance(check, _QUOTE_NO_CELLS):
         return message
     return f"problems: {figure(value or 0)}; tolerated: 0"

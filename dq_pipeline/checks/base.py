@@ -85,7 +85,7 @@ class Check(Settings):
             raise ValueError(f"`{self.kind}` belongs in {place}")
         self._subject, self._optional = column, optional
         default = [
-            column,
+            column and slug(column),
             self._listed_as or self.kind,
             None if self.stage == "clean" else self.stage,
         ]

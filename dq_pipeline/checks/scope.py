@@ -218,6 +218,6 @@ class Scope:
         return self.context.table(written)
 
     def _name(self, name: str | None) -> str:
-        wanted = name or self.subject
+        wanted = self.subject if name is None else name
         assert wanted is not None
         return self.relation.name_of(wanted)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
 from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.result import Finding, Status
@@ -9,10 +10,12 @@ from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.spellings import SPELLINGS
 from dq_pipeline.clean.typed import has_fault
+from dq_pipeline.config.names import name_key
 from dq_pipeline.load.deliveries import Deliveries
 from dq_pipeline.warehouse.sql import Sql, sql
 
 UNPARSED_LINE = "unparsed_line"
+_IF_INTENDED = "If that is right, make it `optional` or list its header in `also_named`."
 
 
 def listing(problems: Sequence[str], status: Status, all_well: str) -> Finding:
@@ -38,6 +41,32 @@ class FilesReadable(Check):
         if step is None:
             return Finding("skipped", "nothing has been loaded")
         return listing(step.facts["failures"], "fail", f"files read: {step.facts['files']:,}")
+
+
+class ColumnsPresent(Check):
+    """Each file has the listed columns. In one that lacks a column, its cells are empty."""
+
+    mode: str
+    required: dict[str, list[str]]
+    """By column, the headers under which it may arrive."""
+    optional: dict[str, list[str]]
+
+    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+        deliveries = Deliveries.of(scope.context.store, self.mode)
+        problems = [
+            f"{deliveries.readings[load].file} has no column '{name}'. {_IF_INTENDED}"
+            for load in deliveries.current()
+            for present in [set(map(name_key, deliveries.column_names([load])))]
+            for name, headers in self.required.items()
+            if present.isdisjoint(map(name_key, headers))
+        ]
+        seen = set(map(name_key, deliveries.column_names(deliveries.readings)))
+        listed = {name_key(h) for own in (self.required | self.optional).values() for h in own}
+        for name, headers in self.optional.items():
+            alike = get_close_matches(name_key(name), seen - listed, n=1, cutoff=0.8)
+            if alike and seen.isdisjoint(map(name_key, headers)):
+                problems.append(f"No file has the optional column '{name}'. Is it '{alike[0]}'?")
+        return listing(problems, "warn", "no file lacks a listed column")
 
 
 class DeliverySize(Check):

@@ -12,6 +12,7 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.project.steps import reading, writing
 from dq_pipeline.repair.grade import Grade, grades
 from dq_pipeline.repair.masked import CAVEAT, masked_grades
+from dq_pipeline.review.desk import open_desk
 
 _CHART_ROWS, _BAR = 10, 30
 
@@ -43,6 +44,9 @@ def grade(
         return
     with reading(project, chosen) as steps:
         found = grades(steps.store)
+    with open_desk(project) as desk:
+        if waiting := len(desk.inbox(chosen.name)):
+            say(f"Decisions that count only after `dq run {chosen.name}`: {waiting:,}.", err=True)
     if as_json:
         print_json([{"pipeline": chosen.name, **one.as_json()} for one in found])
         return

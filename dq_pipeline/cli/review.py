@@ -81,6 +81,8 @@ def export_items(
     Example:
       dq review export orders --out open.csv
     """
+    if out and out.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise ConfigError(f"The export is CSV. Call it {out.with_suffix('.csv')}.")
     project = Project.load(folder, target)
     project.select([pipeline] if pipeline else [])
     with open_desk(project) as desk:

@@ -26,6 +26,7 @@ def ui(port: int, folder: str | None, target: str | None) -> None:
         "DAGSTER_HOME": str(dagster_home(project)),
         "DQ_PROJECT": str(project.folder),
         "DQ_TARGET": project.target_name,
+        "DQ_UI_PORT": str(port),
     }
     command = [sys.executable, "-m", "dagster", "dev", "--module-name", "dq_pipeline.definitions"]
     command += [

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -44,12 +45,13 @@ def load_files(store: Store, source: Source) -> Step:
     latest = [deliveries.latest[name] for name in sorted(loader.files) if name in deliveries.latest]
     failures = [str(event.message) for event in latest if event.status == "failed"]
     waiting = [f"{name}: still being written" for name in loader.unfinished]
-    if not deliveries.readings:
-        where = ", ".join(
-            p.split("://")[0] + "://…" if "://" in p else str(source.folder / p)
-            for p in source.files
+    if not loader.files:
+        where = (
+            p.split("://")[0] + "://…" if "://" in p else source.folder / p for p in source.files
         )
-        raise DqError("\n".join(failures + waiting) or f"No file matches {where}.")
+        waiting = [f"No file matches {', '.join(map(str, where))}."]
+    if not deliveries.readings:
+        raise DqError("\n".join(failures + waiting))
     return store.finish(
         "load",
         fingerprint(deliveries.current(), list(deliveries.readings)),
@@ -66,7 +68,11 @@ class _Loader:
         self._settle = source.settle.total_seconds()
         self._raw = raw_name(store)
         self.deliveries = Deliveries.of(store, source.mode)
-        self.files = find_files(source)
+        # A path that is spelt anew, or in two ways, is still the file that it was.
+        found, names = find_files(source), dict[str, str]()
+        for name in (*self.deliveries.latest, *found):
+            names.setdefault(os.path.abspath(source.folder / name), name)
+        self.files = {names[os.path.abspath(source.folder / n)]: f for n, f in found.items()}
         self.unfinished: list[str] = []
 
     def take(self, name: str) -> None:

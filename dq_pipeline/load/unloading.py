@@ -12,6 +12,10 @@ from dq_pipeline.warehouse.store import Store
 def unload_file(store: Store, source: Source, file: str, *, undo: bool) -> tuple[str, int]:
     """The file's recorded name, and the rows of its latest delivery."""
     deliveries = Deliveries.of(store, source.mode)
+    for event in (one for one in deliveries.events if one.status == "renamed"):
+        old = (event.message or "").removeprefix("was ")
+        if file in (old, old.rsplit("/")[-1]) and old not in deliveries.versions:
+            raise ConfigError(f"{old} was renamed to {event.file}. Give that name.")
     name = _recorded_name(file, list(deliveries.versions), source)
     load_id = deliveries.versions[name][-1]
     if undo:

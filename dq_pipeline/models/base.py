@@ -47,6 +47,8 @@ class Task:
     """The columns that a text is made of."""
     prompts: Mapping[str, Template] = field(default_factory=dict)
     """The project's own, by name."""
+    reads_a_name: bool = False
+    """Whether a text is meant to be the value itself, and no allowed one is spelt like it."""
     _mentions: dict[tuple[str, ...], Mentions] = field(default_factory=dict, compare=False)
 
     @cached_property

@@ -28,7 +28,7 @@ class Builtin(Model):
         self._precedents: tuple[Task, Precedents] | None = None
 
     def fill(self, task: Task, questions: Sequence[Question]) -> Iterator[tuple[int, Reply]]:
-        if task.kind == "spelling":  # Spelling distance has had its turn.
+        if task.reads_a_name:  # Spelling distance has had its turn.
             return enumerate(Reply.of(None) for _ in questions)
         if not self._learner or self._learner[0] is not task:
             everything = tuple(sorted({row.value for row in task.known}))

@@ -96,7 +96,7 @@ class ChatModel(Model):
                 value = json.loads(outcome.json)["value"]
                 abstained = value == _abstention(questions[index].allowed)
                 outcome = Reply.of(None if abstained else value)._replace(tokens=outcome.tokens)
-            elif task.kind == "spelling" and outcome.cause == NOT_ALLOWED:
+            elif task.reads_a_name and outcome.cause == NOT_ALLOWED:
                 outcome = Reply.of("")._replace(tokens=outcome.tokens)  # Rejected, not asked again.
             yield index, outcome
 

@@ -1,17 +1,20 @@
 """The `builtin` judge's evidence: counts of known rows that share something with a text."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from dq_pipeline.models.base import Assessment, Case, Task
 from dq_pipeline.models.learner import clues
+from dq_pipeline.models.mentions import words
 
 # A rule is worth trusting only if it is nearly always right.
 _WEIGHT_OF_AN_EXCEPTION = 10
 # With no known rows to go by, a text that names one value is right three times in four.
 _WEIGHT_OF_A_NAME = 3
 _DOUBT_OF_A_CLUE = 2
+_DENIAL = r"\b(not|never|except|no longer|instead of|\w+n t)"
 
 
 class Support(NamedTuple):
@@ -26,6 +29,7 @@ class Precedents:
         self._task = task
         self._by_names: dict[tuple[str, ...], dict[tuple[str, ...], Counter[str]]] = {}
         self._by_clue: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._telling: dict[tuple[str, ...], bool] = {}
         self._everywhere: Counter[str] = Counter()
         for row in task.known:
             self._everywhere[row.value] += row.rows
@@ -34,12 +38,18 @@ class Precedents:
         self._rows = self._everywhere.total()
 
     def assess(self, case: Case) -> Assessment:
+        name = re.escape(" ".join(words(case.value)))
+        if re.search(rf"{_DENIAL} (\w+ ){{0,2}}{name}\b", " ".join(words(case.text))):
+            return Assessment(0.0, f"The text seems to deny {case.value}.")
         found = sorted(self._supports(case), key=lambda one: one[:3], reverse=True)
         own = next((one for one in found if one.value == case.value), None)
         rival = next((one for one in found if one.value != case.value), None)
         against = (rival.value, rival.score) if rival else (None, 0.0)
         if own is None:
             return Assessment(0.0, f"No known row or name points to {case.value}.", *against)
+        if not own.held:
+            reason = f"The text names {case.value}, and no known row speaks for or against it."
+            return Assessment(own.score, reason, *against)
         counts = f"Of {own.held.total()} known rows {own.shared}, {own.held[own.value]}"
         return Assessment(own.score, f"{counts} hold {own.value}.", *against)
 
@@ -47,7 +57,10 @@ class Precedents:
         named = tuple(self._task.mentions(case.allowed).named_in(case.text))
         held = self._naming(case.allowed).get(named, Counter())
         for value in named:
-            agreeing = held[value] + _WEIGHT_OF_A_NAME * (len(named) == 1)
+            # A small number in a text is seldom the column's.
+            telling = len(named) == 1 and (len(value) > 2 or not value.isdigit())
+            prior = telling and self._names_tell(case.allowed)
+            agreeing = held[value] + _WEIGHT_OF_A_NAME * prior
             score = _share(agreeing, held.total() - held[value], 1)
             yield Support(score, value, f"whose text also names {', '.join(named)}", held)
         for name, clue in clues(self._task, case.text):
@@ -57,6 +70,14 @@ class Precedents:
                 agreeing_by_design = rows * (1 - self._everywhere[value] / self._rows)
                 score = _share(agreeing_by_design, held.total() - rows, _DOUBT_OF_A_CLUE)
                 yield Support(score, value, f"with {clue} in {name}", held)
+
+    def _names_tell(self, allowed: tuple[str, ...]) -> bool:
+        """Unless known rows that name one value mostly hold another."""
+        if allowed not in self._telling:
+            alone = [(n[0], held) for n, held in self._naming(allowed).items() if len(n) == 1]
+            lead = sum(2 * held[value] - held.total() for value, held in alone)
+            self._telling[allowed] = lead > -_WEIGHT_OF_A_NAME
+        return self._telling[allowed]
 
     def _naming(self, allowed: tuple[str, ...]) -> dict[tuple[str, ...], Counter[str]]:
         if allowed not in self._by_names:

@@ -12,7 +12,7 @@ from dq_pipeline.checks.limits import figure
 _WIDTH, _HEIGHT = 640, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 624, 32, 194
 _INK, _BAND, _ALARM = "#4f43dd", "#dedcf9", "#d2302c"
-_LABEL_LENGTH = 26
+_LABEL_LENGTH = 36
 
 
 def line_chart(
@@ -51,7 +51,7 @@ def line_chart(
 
 def bar_chart(title: str, labels: Sequence[str], values: Sequence[float]) -> str:
     """One horizontal bar for each label."""
-    start = 190
+    start = 250
     length = _scale(0, max(filter(isfinite, values), default=0) or 1, 0, _RIGHT - start - 70)
     shapes = []
     for at, (label, value) in enumerate(zip(labels, values, strict=True)):

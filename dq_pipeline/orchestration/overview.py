@@ -20,6 +20,13 @@ OVERVIEW = dg.AssetSpec(
 )
 _SHOWN = 15
 _SEVERITY = {"error": 0, "fail": 1, "warn": 2}
+_TITLES = {
+    "pass_rate": "Checks that pass (%)",
+    "quarantine": "Quarantined rows, by reason",
+    "cells": "Cells of repaired columns, by source",
+    "bytes_scanned": "Bytes scanned in the last run",
+    "tokens": "Tokens in the last run",
+}
 Facts = dict[str, Any]
 
 
@@ -45,9 +52,7 @@ def overview_sensor(project: Project) -> dg.SensorDefinition:
 def overview(project: Project, instance: dg.DagsterInstance) -> dg.AssetMaterialization:
     rates: dict[str, float] = {}
     unpassed: list[tuple[str, str, Facts]] = []
-    figures: dict[str, Counter[str]] = {
-        name: Counter() for name in ("quarantine", "cells", "bytes_scanned", "tokens")
-    }
+    figures = {name: Counter[str]() for name in _TITLES if name != "pass_rate"}
     for name, pipeline in project.pipelines.items():
         checks, assets = _latest(instance, pipeline)
         own = [(name, key.name, facts) for key, facts in checks.items()]
@@ -70,17 +75,21 @@ def overview(project: Project, instance: dg.DagsterInstance) -> dg.AssetMaterial
     unpassed.sort(key=lambda one: (_SEVERITY[one[2]["status"]], one[2].get("passing_percent", 100)))
     worst = ((name, check, facts["status"], facts["finding"]) for name, check, facts in unpassed)
     alerts = recent_alerts(instance, project.target_name)
-    metadata = {
+    ranked = {"pass_rate": sorted(rates.items(), key=lambda one: one[1])[:_SHOWN]}
+    ranked |= {name: list((+counts).most_common(_SHOWN)) for name, counts in figures.items()}
+    charts = (
+        bar_chart(_TITLES[name], [label for label, _ in rows], [figure for _, figure in rows])
+        for name, rows in ranked.items()
+        if rows
+    )
+    metadata: Facts = {
+        "charts": dg.MetadataValue.md("\n\n".join(charts)),
         "checks_not_passing": len(unpassed),
-        **_chart("pass_rate", "Checks that pass (%), lowest first", rates, lowest=True),
         "worst_checks": table_of(("pipeline", "check", "status", "finding"), list(worst)[:_SHOWN]),
-        **_chart("quarantine_by_reason", "Quarantined rows", figures["quarantine"]),
-        **_chart("cells_by_source", "Published cells of repaired columns", figures["cells"]),
+        **{name: table_of(("of", _TITLES[name]), rows) for name, rows in ranked.items() if rows},
         "recent_alerts": table_of(("sent (UTC)", "destination", "alert"), alerts),
-        **_chart("bytes_by_pipeline", "Bytes scanned in the last run", figures["bytes_scanned"]),
-        **_chart("tokens_by_pipeline", "Tokens in the last run", figures["tokens"]),
-        "bytes_scanned": figures["bytes_scanned"].total(),
-        "tokens": figures["tokens"].total(),
+        "all_bytes_scanned": figures["bytes_scanned"].total(),
+        "all_tokens": figures["tokens"].total(),
     }
     return dg.AssetMaterialization(OVERVIEW.key, metadata=metadata)
 
@@ -119,10 +128,3 @@ def _rows(facts: Facts, name: str) -> list[list[Any]]:
     table = facts.get(name)
     names = [one.name for one in table.schema.columns] if table else []
     return [[record.data[one] for one in names] for record in table.records] if table else []
-
-
-def _chart(name: str, title: str, figures: Mapping[str, float], *, lowest: bool = False) -> Facts:
-    shown = [label for label in figures if lowest or figures[label]]
-    labels = sorted(shown, key=figures.__getitem__, reverse=not lowest)[:_SHOWN]
-    chart = bar_chart(title, labels, [figures[label] for label in labels])
-    return {name: dg.MetadataValue.md(chart)} if labels else {}

@@ -1,5 +1,6 @@
 """Running pipelines through Dagster, in this process."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,14 @@ from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 
 _COUNTS = ("loaded", "published", "quarantined", "duplicates", "superseded", "filled", "in_review")
+# Dagster's capture of output would hide the terminal from the progress bars.
+_UNCAPTURED = {
+    "compute_logs": {
+        "module": "dagster._core.storage.noop_compute_log_manager",
+        "class": "NoOpComputeLogManager",
+    }
+}
+_INTERRUPTED = "Interrupted. No table is half-written, and the next run goes on from here."
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -38,7 +47,9 @@ def open_instance(project: Project) -> dg.DagsterInstance:
     home = dagster_home(project)
     # Two first runs would otherwise both try to create Dagster's tables.
     with FileLock(home / "dq.lock"):
-        return dg.DagsterInstance.from_config(str(home))
+        return dg.DagsterInstance.from_ref(
+            dg.InstanceRef.from_dir(str(home), overrides=_UNCAPTURED)
+        )
 
 
 def run_pipelines(project: Project, pipelines: Sequence[Pipeline]) -> Iterator[RunReport]:
@@ -49,7 +60,9 @@ def run_pipelines(project: Project, pipelines: Sequence[Pipeline]) -> Iterator[R
             for pipeline in pipelines:
                 job = definitions.resolve_job_def(job_name(pipeline.name))
                 result = job.execute_in_process(QUIET, instance, raise_on_error=False, tags=tags)
-                yield report_of(pipeline, result)
+                yield (report := report_of(pipeline, result))
+                if _INTERRUPTED in report.errors:
+                    return
             instance.report_runless_asset_event(overview(project, instance))
     except OperationalError as error:
         raise DqError(f"Dagster cannot use its storage: {error.orig}.") from None
@@ -68,6 +81,8 @@ def report_of(pipeline: Pipeline, result: dg.ExecuteInProcessResult) -> RunRepor
             report.errors.append(known.description)
         elif error and error.cls_name == "DagsterAssetCheckFailedError":
             report.errors.append("A blocking check failed, so what follows it did not run.")
+        elif error and re.search("ExecutionInterrupted|Query interrupted", error.to_string()):
+            report.errors.append(_INTERRUPTED)
         elif error:
             report.errors.append((error.cause or error).to_string())
     if not result.success and not report.errors:

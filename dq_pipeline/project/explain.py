@@ -37,8 +37,10 @@ def _has_key(steps: Steps, clean: Relation, key: Sequence[str]) -> Sql:
     if len(key) != (len(names) or 1):
         raise ConfigError(f"Give one value for each of: {', '.join(names) or 'file:line'}.")
     if not names:
-        place = "$key IN (_row, _file || ':' || CAST(_line AS TEXT))"
-        return sql(place, key=key[0])
+        # The file may be given by the end of its path.
+        place = sql("'/' || _file || ':' || CAST(_line AS TEXT) || '|'")
+        either = "_row = $key OR STRPOS($place, $ending) > 0"
+        return sql(either, key=key[0], place=place, ending=f"/{key[0]}|")
     conditions = []
     for written, text in zip(names, key, strict=True):
         name = clean.name_of(written)

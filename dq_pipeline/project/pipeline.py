@@ -151,6 +151,8 @@ class Pipeline(Cleaning):
             yield "raw", standing.SourceReadable(name="source_readable", stage="raw", block=alone)
         else:
             yield "raw", standing.FilesReadable(name="files_readable", stage="raw")
+            if self.columns:
+                yield "raw", self._columns_present()
             if (mode := self.source.mode) != "append":
                 size = standing.DeliverySize(
                     name="delivery_size", stage="raw", block=True, mode=mode
@@ -177,6 +179,16 @@ class Pipeline(Cleaning):
             yield "fills", PrecisionCertified(name="precision_certified", stage="judged")
         if self.publishes:
             yield "judged", RowBalance(name="row_balance", stage="judged", block=True)
+
+    def _columns_present(self) -> Check:
+        required, optional = (
+            {n: [n, *one.also_named] for n, one in self.columns.items() if one.optional == wanted}
+            for wanted in (False, True)
+        )
+        listed = {"required": required, "optional": optional, "mode": self.source.mode}
+        return standing.ColumnsPresent.model_validate(
+            {"name": "columns_present", "stage": "raw"} | listed
+        )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

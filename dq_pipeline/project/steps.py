@@ -125,7 +125,7 @@ class Steps:
         for name, rules in columns.items():
             reference = self.references.get(name) or Reference((), {})
             if rules.fill:
-                gaps.append(Gaps(name, rules, reference))
+                gaps.append(Gaps(name, rules, reference, timezone=self.pipeline.timezone))
             if rules.standardize:
                 gaps.append(Gaps(name, rules, reference, "spelling"))
         return Filling(self.store, gaps, target.filler, target.judge, self.project.prompts)

@@ -1,5 +1,6 @@
 """A target in `dq.yaml`: where a project runs, and with which models."""
 
+import os
 from datetime import timedelta
 from typing import Annotated, Self
 
@@ -14,6 +15,10 @@ from dq_pipeline.warehouse.base import WAREHOUSES, WarehouseSettings
 AnyModel = Annotated[ModelSettings, PlainValidator(MODELS.read)]
 
 
+def _served_url() -> str:
+    return f"http://localhost:{os.environ.get('DQ_UI_PORT', 3000)}"
+
+
 class Target(Settings):
     warehouse: Annotated[WarehouseSettings, PlainValidator(WAREHOUSES.read)]
     filler: OneOrMore[AnyModel] = Field([BuiltinSettings(type="builtin")], min_length=1)
@@ -21,7 +26,7 @@ class Target(Settings):
     judge: AnyModel = BuiltinSettings(type="builtin")
     alerts: Annotated[OneOrMore[Destination], AfterValidator(with_names)] = []
     """With none, alerts go to the log."""
-    dagster_url: str = Field("http://localhost:3000", pattern=r"^https?://\S+$")
+    dagster_url: str = Field(default_factory=_served_url, pattern=r"^https?://\S+$")
     """Where people open Dagster's UI, for the links in alerts."""
     alert_interval: Duration = timedelta(seconds=30)
     """How often finished runs are read, and a destination that is down is tried again."""

@@ -92,7 +92,7 @@ def _joins(gaps: Gaps, clean: Relation, alias: str) -> Sql:
 
 def _waiting(store: Store) -> Sql:
     keys = {name: column(name) for name in ("column_name", "kind", "input_text", "within_value")}
-    unanswered = sql("verdict IN ('pending', 'unjudged')")
+    unanswered = sql("verdict IN ('pending', 'unjudged', 'uncertified')")
     return select(keys, store.table(AI_FILLS.name)).where(unanswered).distinct()
 
 

@@ -17,7 +17,7 @@ def default_of(gaps: Gaps, warehouse: Warehouse, clean: Relation) -> str | None:
     kind, allowed = clean.columns[gaps.name], gaps.reference.values
     reader = Reader(gaps.rules, kind, gaps.reference)
     if written == MOST_COMMON:
-        known = gaps.known_values(warehouse, clean)
+        known = gaps.known_values(warehouse, clean, decided=True)
         if kind != "text" or not allowed:
             plain = {reader.read(value, "") for value in allowed}
             return next((one for one in known if one in plain or not allowed), None)

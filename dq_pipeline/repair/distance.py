@@ -12,6 +12,13 @@ from dq_pipeline.config.names import fold
 from dq_pipeline.models.mentions import words
 
 _SEPARATORS = re.compile(r"[,;/\\|()\[\]]|\s[-–—]|[-–—]\s")
+# After a name these make it another thing: Paid (partially); Korea, North.
+_QUALIFIERS = frozenset(
+    (
+        *("not", "no", "non", "partial", "partially", "partly", "pending", "maybe", "unconfirmed"),
+        *("north", "south", "east", "west", "upper", "lower", "old", "new", "former", "ex", "d c"),
+    )
+)
 _LONGEST = 200
 _SHORT_NAME = 5
 # The least letters that a name needs for one, two and three edits.
@@ -40,15 +47,18 @@ class Speller:
         if not parts:
             return None
         name, *after = parts
+        decoration = [part for part in after if not _is_group(part, group)]
+        if any(_numbers(part) or " ".join(words(part)) in _QUALIFIERS for part in decoration):
+            return None
         tokens = words(name)
         if len(tokens) > 1 and tokens[-1] == fold(group):
             name = " ".join(tokens[:-1])
         found = self._closest(name, group)
         # What follows the name is decoration, unless it is another value.
-        others = (self._closest(part, group) for part in after if not _is_group(part, group))
-        if found and all(other.value == found.value for other in others if other):
-            return found
-        return None
+        others = (self._closest(part, group) for part in decoration)
+        if not found or _numbers(text) != _numbers(name) or (decoration and _is_code(name)):
+            return None
+        return found if all(other.value == found.value for other in others if other) else None
 
     def _closest(self, text: str, group: str) -> Match | None:
         key, names = "".join(words(text)), self._names_in(group)
@@ -64,7 +74,11 @@ class Speller:
             return None
         if distance and not self._is_typo(text, key, name, value, distance):
             return None
-        if not distance and _numbers(text) != _numbers(value) and _numbers(text):
+        if not distance and _numbers(text) not in ([], _numbers(value)):
+            return None
+        # In a code or after a name, a sign has a meaning: A/B, Type AB-.
+        signs = re.sub(r"[\w\s.]", "", text) if _is_code(text) else re.findall(r"-\s*$", text)
+        if any(sign.strip() not in value for sign in signs):
             return None
         return Match(value, distance)
 
@@ -73,6 +87,8 @@ class Speller:
             return False
         # One other letter makes a short name another word; a swap, or a lost letter, seldom does.
         if len(key) == len(name) <= _SHORT_NAME and sorted(key) != sorted(name):
+            return False
+        if len(key) == len(name) and key[1:] == name[1:]:  # Zambia is no typo of Gambia.
             return False
         # A number or a lone letter tells values apart: Zone 1, Plan B.
         lone = {word for word in words(value) if len(word) == 1}
@@ -101,7 +117,11 @@ class Speller:
 
 
 def _numbers(text: str) -> list[str]:
-    return re.findall(r"(?:^[-<>])?\d+", text.strip())
+    return re.findall(r"(?:^[-<>≤≥~])?\d+|\b(?:i{1,3}|iv|vi{0,3}|ix|xi{0,3})\b(?!['’])", fold(text))
+
+
+def _is_code(text: str) -> bool:
+    return sum(map(str.isalpha, text)) < _LETTERS_FOR_EDITS[0]
 
 
 def _is_group(part: str, group: str) -> bool:

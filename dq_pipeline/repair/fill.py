@@ -59,7 +59,7 @@ class Filling:
         question, claim = f"What is the {words}?", f"The {words} is {{value}}."
         if fill and gaps.kind == "blank":
             question, claim = fill.question or question, fill.claim or claim
-        about = gaps.kind, gaps.sources, self.prompts
+        about = gaps.kind, gaps.sources, self.prompts, gaps.reads_a_name
         return Task(gaps.name, question, claim, gaps.reference.aliases, (), *about)
 
     def fingerprint(self) -> str:

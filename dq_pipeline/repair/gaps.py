@@ -37,6 +37,11 @@ class Gaps:
     rules: RepairRules
     reference: Reference
     kind: Kind = "blank"
+    timezone: str = "UTC"
+
+    @property
+    def reads_a_name(self) -> bool:
+        return self.kind == "spelling" or not (self.rules.fill and self.rules.fill.sources)
 
     @property
     def copied_from(self) -> str | None:
@@ -105,7 +110,8 @@ class Gaps:
             with suppress(ValueError):
                 if (plain := reader.read(value, "")) != value:
                     respelt.append(exp.If(this=answer.eq(literal(value)), true=literal(plain)))
-        return cast_plain(exp.Case(ifs=respelt, default=answer.copy()) if respelt else answer, kind)
+        text = exp.Case(ifs=respelt, default=answer.copy()) if respelt else answer
+        return cast_plain(text, kind, self.timezone)
 
     def inputs(self, clean: Relation) -> Sql:
         """The distinct inputs of open cells, those that settle the most rows first."""
@@ -120,7 +126,7 @@ class Gaps:
         """A sample that depends neither on the engine nor on the order of rows."""
         pairs = {
             "input_text": self.input_text(clean),
-            "value": clean.text(self.name),
+            "value": self._as_answer(clean),
             "within_value": self.within_value(clean),
         }
         sample = sql(
@@ -133,20 +139,33 @@ class Gaps:
         )
         return [KnownRow(*row) for row in warehouse.rows(sample)]
 
-    def known_values(self, warehouse: Warehouse, clean: Relation) -> list[str]:
+    def known_values(
+        self, warehouse: Warehouse, clean: Relation, *, decided: bool = False
+    ) -> list[str]:
         """The commonest first."""
         counted = sql(
             """SELECT value FROM (
-                SELECT value, COUNT(*) AS row_count FROM $cells AS c WHERE value <> '' GROUP BY 1
+                SELECT value, COUNT(*) AS row_count FROM $cells AS c
+                WHERE value IS NOT NULL GROUP BY 1
             ) AS counted ORDER BY row_count DESC, dq_md5(value) LIMIT $size""",
-            cells=select({"value": clean.text(self.name)}, clean.source).where(self._is_known()),
+            cells=select({"value": self._as_answer(clean)}, clean.source).where(
+                self._is_known(decided)
+            ),
             size=MAX_VALUES,
         )
         return [value for (value,) in warehouse.rows(counted)]
 
-    def _is_known(self) -> Sql:
+    def _as_answer(self, clean: Relation) -> Sql:
+        text = clean.text(self.name)
+        if clean.columns[self.name] == "timestamp" and self.timezone != "UTC":
+            return concat([text, "Z"])
+        return sql("CASE WHEN $bare <> '' THEN $text END", bare=trimmed(text), text=text)
+
+    def _is_known(self, decided: bool = False) -> Sql:
         # Learning from the audit's labels would change the model that they certify.
-        known = sql("$source <> 'review'", source=column(f"{self.name}_source"))
+        known = sql(
+            "$decided OR $source <> 'review'", decided=decided, source=column(f"{self.name}_source")
+        )
         if not self.rules.standardize:
             return known
         unmatched = replace(self, kind="spelling").is_open()

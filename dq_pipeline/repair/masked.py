@@ -36,7 +36,7 @@ def masked_grades(filling: Filling, cells: int) -> list[Masked]:
     filling.store.ensure(ANSWERS)
     filling.store.ensure(VERDICTS)
     panel = Panel(filling.store, filling.fillers, filling.judge)
-    return [_grade(filling, panel, gaps, cells) for gaps in filling.gaps if gaps.sources]
+    return [_grade(filling, panel, gaps, cells) for gaps in filling.gaps if not gaps.reads_a_name]
 
 
 def _grade(filling: Filling, panel: Panel, gaps: Gaps, cells: int) -> Masked:

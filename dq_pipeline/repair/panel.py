@@ -84,7 +84,7 @@ class Panel:
             except ValueError as problem:
                 return Failure(str(problem))
             # A model that is shown nonsense invents a value, and would do so again.
-            if value == _INVENTED and task.kind == "blank":
+            if value == _INVENTED and not task.reads_a_name:
                 return Failure(NOT_ALLOWED)
             return Answer(key, task.column, question.text, label, prompt_hash, value, utc_now())
 
@@ -92,7 +92,7 @@ class Panel:
             key: one
             for key, one in zip(keys, questions, strict=True)
             # A value that is listed, but in another group, is no misspelling.
-            if one.allowed and not (task.kind == "spelling" and reference.match(one.text))
+            if one.allowed and not (task.reads_a_name and reference.match(one.text))
         }
         answers = filler.results(ANSWERS, asked, lambda model, new: model.fill(task, new), keep)
         proposals = []
@@ -164,9 +164,8 @@ class Panel:
 def _identity(settings: ModelSettings, task: Task, prompt_hash: str) -> str:
     """Everything but the input that decides what a model says."""
     taught = task.known_fingerprint if settings.learns_from_table else None
-    return fingerprint(
-        settings.type, settings.label, task.column, prompt_hash, task.aliases, taught
-    )
+    asked = task.column, task.reads_a_name, prompt_hash, task.aliases
+    return fingerprint(settings.type, settings.label, *asked, taught)
 
 
 @lru_cache(maxsize=256)

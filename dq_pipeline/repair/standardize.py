@@ -27,7 +27,7 @@ class Resolution(NamedTuple):
     reason: str | None = None
 
 
-RESOLUTIONS = Ledger("dq_resolutions", Resolution)
+_RESOLUTIONS = {kind: Ledger(f"dq_resolved_{kind}s", Resolution) for kind in ("spelling", "blank")}
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,14 @@ class Repairs:
         return fingerprint(own, self.decided.fingerprint())
 
     def applied(self, rows: Relation) -> Relation:
-        if self._own:
-            with self.decided.store.replacing(RESOLUTIONS.name, RESOLUTIONS.columns) as table:
-                for gaps in (one for one in self._own if one.reference.values):
-                    for batch in self._resolutions(gaps, rows):
-                        table.add(batch)
-            rows = self._joined(rows)
+        # Spellings first, so that a copy takes the mended value.
+        for kind, ledger in _RESOLUTIONS.items():
+            if own := [one for one in self._own if one.kind == kind]:
+                with self.decided.store.replacing(ledger.name, ledger.columns) as table:
+                    for gaps in (one for one in own if one.reference.values):
+                        for batch in self._resolutions(gaps, rows):
+                            table.add(batch)
+                rows = _joined(rows, own, self.decided.store.table(ledger.name))
         return self.decided.applied(rows)
 
     def changes(self, clean: Relation) -> list[Sql]:
@@ -67,7 +69,7 @@ class Repairs:
                 reason=column("reason", "r") if respelt else f"from {gaps.copied_from}",
             )
             if respelt:
-                listed = self.decided.store.table(RESOLUTIONS.name)
+                listed = self.decided.store.table(_RESOLUTIONS[gaps.kind].name)
                 left_join(query, listed, "r", gaps.matches(clean, "t", "r"))
             changed = "r.value IS NOT NULL" if respelt else "$source = 'copy'"
             queries.append(query.where(sql(changed, source=source)))
@@ -75,20 +77,18 @@ class Repairs:
 
     def _resolutions(self, gaps: Gaps, rows: Relation) -> Iterator[Sequence[Resolution]]:
         reference, speller = gaps.reference, Speller(gaps.reference)
-        decisions = {
-            (fold(one.input_text), fold(one.within_value)): one
-            for one in sorted(self.decided.in_force)
-            if (one.column_name, one.kind) == (gaps.name, "spelling")
-        }
+        own = [d for d in sorted(self.decided.in_force) if d.subject[:2] == (gaps.name, "spelling")]
+        exactly = {(one.input_text, one.within_value): one for one in own}
+        alike = {(fold(one.input_text), fold(one.within_value)): one for one in own}
 
         def resolved(text: str, group: str) -> Resolution:
             one = Resolution(gaps.name, gaps.kind, text, group)
             if (listed := reference.match(text, group)) in reference.allowed(group):
                 return one._replace(value=listed, source="matched")
-            if decision := decisions.get((fold(text), fold(group))):
+            if decision := exactly.get((text, group)) or alike.get((fold(text), fold(group))):
                 return one._replace(value=decision.value, source="review", reason=decision.story)
             if gaps.rules.standardize and (found := speller.resolve(text, group)):
-                reason = f"spelling distance {found.edits}" if found.edits else "decoration"
+                reason = f"spelling distance {found.edits}" if found.edits else "same name"
                 return one._replace(value=found.value, source="matched", reason=reason)
             return one
 
@@ -101,29 +101,30 @@ class Repairs:
                 if text and (gaps.kind == "blank" or text not in reference.allowed(group))
             ]
 
-    def _joined(self, rows: Relation) -> Relation:
-        outputs, types, joins = rows.all_columns("t"), dict(rows.columns), []
-        for at, gaps in enumerate(self._own):
-            alias, name, source = f"r{at}", gaps.name, f"{gaps.name}_source"
-            candidate = _is_candidate(gaps, "t")
-            if gaps.reference.values:
-                same = gaps.matches(rows, "t", alias, _text(gaps, rows, "t"))
-                joins.append((alias, sql("$a AND $b", a=candidate, b=same)))
-                value = gaps.typed(column("value", alias), types[name])
-            else:
-                value = sql("CASE WHEN $a THEN $b END", a=candidate, b=_plain_copy(gaps, rows))
-            if gaps.kind == "spelling":
-                label = column("source", alias)
-                outputs[f"{name}_typed"] = column("input_text", alias)
-                types[f"{name}_typed"] = "text"
-            else:
-                label = sql("CASE WHEN $value IS NOT NULL THEN 'copy' END", value=value)
-            outputs[name] = sql("COALESCE($value, $own)", value=value, own=outputs[name])
-            outputs[source] = sql("COALESCE($label, $own)", label=label, own=outputs[source])
-        query = select(outputs, rows.source)
-        for alias, on in joins:
-            left_join(query, self.decided.store.table(RESOLUTIONS.name), alias, on)
-        return Relation(rows.label, query, types)
+
+def _joined(rows: Relation, own: Sequence[Gaps], resolutions: Sql) -> Relation:
+    outputs, types, joins = rows.all_columns("t"), dict(rows.columns), []
+    for at, gaps in enumerate(own):
+        alias, name, source = f"r{at}", gaps.name, f"{gaps.name}_source"
+        candidate = _is_candidate(gaps, "t")
+        if gaps.reference.values:
+            same = gaps.matches(rows, "t", alias, _text(gaps, rows, "t"))
+            joins.append((alias, sql("$a AND $b", a=candidate, b=same)))
+            value = gaps.typed(column("value", alias), types[name])
+        else:
+            value = sql("CASE WHEN $a THEN $b END", a=candidate, b=_plain_copy(gaps, rows))
+        if gaps.kind == "spelling":
+            label = column("source", alias)
+            outputs[f"{name}_typed"] = column("input_text", alias)
+            types[f"{name}_typed"] = "text"
+        else:
+            label = sql("CASE WHEN $value IS NOT NULL THEN 'copy' END", value=value)
+        outputs[name] = sql("COALESCE($value, $own)", value=value, own=outputs[name])
+        outputs[source] = sql("COALESCE($label, $own)", label=label, own=outputs[source])
+    query = select(outputs, rows.source)
+    for alias, on in joins:
+        left_join(query, resolutions, alias, on)
+    return Relation(rows.label, query, types)
 
 
 def _text(gaps: Gaps, rows: Relation, of: str | None = None) -> Sql:
@@ -138,6 +139,13 @@ def _is_candidate(gaps: Gaps, of: str | None = None) -> Sql:
 
 def _plain_copy(gaps: Gaps, rows: Relation) -> Sql:
     other, kind = rows.name_of(gaps.copied_from or ""), rows.columns[gaps.name]
+    if kind == "text" and f"{other}_typed" in rows.columns and f"{other}_source" in rows.columns:
+        # A spelling that is still open there would look settled here.
+        return sql(
+            "CASE WHEN $typed IS NULL OR $typed <> $text THEN $text END",
+            typed=column(f"{other}_typed", "t"),
+            text=rows.text(other, "t"),
+        )
     if kind == "text":
         return rows.text(other, "t")
     if rows.columns[other] != kind:

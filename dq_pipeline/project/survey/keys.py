@@ -20,7 +20,7 @@ class Key(NamedTuple):
 
 
 def is_named_as_id(name: str) -> bool:
-    return bool(re.search(r"(?i:(\b|_)(id|key|code|uuid))$|[a-z](Id|ID)$", name))
+    return bool(re.search(r"(?i:(\b|_)(id|key|code|uuid|no|nr))\.?$|[a-z](Id|ID)$", name))
 
 
 def find_key(warehouse: Warehouse, typed: Relation, columns: Sequence[DraftColumn]) -> Key | None:

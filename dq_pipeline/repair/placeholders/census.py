@@ -84,7 +84,7 @@ class Census:
         return sorted(rows.items())
 
 
-def comparable_text(rows: Relation, name: str) -> Sql:
+def _comparable_text(rows: Relation, name: str) -> Sql:
     """Without edge spaces, and for a float without the engine's own way of writing one."""
     if rows.columns[name] != "float":
         return trimmed(rows.text(name))
@@ -148,13 +148,12 @@ def take_census(
 def _described(rows: Relation, name: str, proposed: Sequence[str] | None) -> Sql:
     # Grouped before trimming too, as trimming every row costs more than grouping it.
     stored = sql(
-        "SELECT $cell, COUNT(*) AS dq_rows FROM $rows AS t WHERE $cell IS NOT NULL GROUP BY 1",
-        cell=column(name),
-        rows=rows.source,
+        "SELECT cell, COUNT(*) AS copies FROM $cells AS c WHERE cell IS NOT NULL GROUP BY 1",
+        cells=select({"cell": column(name)}, rows.source),
     )
     counted = sql(
-        "SELECT $text AS v, CAST(SUM(dq_rows) AS BIGINT) AS n FROM $stored AS s GROUP BY 1",
-        text=comparable_text(rows, name),
+        "SELECT $text AS v, CAST(SUM(copies) AS BIGINT) AS n FROM $stored AS s GROUP BY 1",
+        text=_comparable_text(Relation(name, stored, {"cell": rows.columns[name]}), "cell"),
         stored=stored,
     )
     text = column("v")

@@ -43,6 +43,13 @@ class Detectors:
     def _could_be_a_code(self, value: Value) -> bool:
         """NA is Namibia among country codes, and UNK an airport."""
         alike = value.shape_values - 1
+        if value.text.isalpha() and value.text.isupper():
+            capitals = (
+                total
+                for shape, total in self._census.shapes
+                if fits("a{2,5}", shape) and shape.isupper()
+            )
+            alike = sum(total.values for total in capitals) - 1
         return len(value.text) <= _LONGEST_CODE and alike >= max(2, self._values / 2)
 
     @cached_property
@@ -60,14 +67,17 @@ class Detectors:
         if not value.text:
             return Suspicion.of("It holds nothing but spaces.", sure=True)
         if not fits(patterns.PUNCTUATION, value.text):
-            code = self._could_be_a_code(value)
-            doubt = ", though it is shaped like the column's codes" * code
+            name = value.shape in ("Aa", "Aaa") and not self._is_out_of_place(value)
+            code = name or self._could_be_a_code(value)
+            doubt = ", though it is shaped like the column's own values" * code
             return Suspicion.of(
                 f"It is a way of saying that there is no value{doubt}.", sure=not code
             )
         if not self._others and self._census.present.values > 1:
             return None  # A column of signs.
-        return Suspicion.of("It is only punctuation, where other rows hold data.", sure=True)
+        signs = sum(fits(patterns.PUNCTUATION, one.text) for one in self._null_words)
+        sure = signs == 1 or signs < self._values
+        return Suspicion.of("It is only punctuation, where other rows hold data.", sure=sure)
 
     def _vague_word(self, value: Value) -> Suspicion | None:
         if not fits(patterns.VAGUE_WORD, value.text):
@@ -79,6 +89,10 @@ class Detectors:
         sure = fits(patterns.TEMPLATE, value.text)
         if not sure and not fits(patterns.MAYBE_TEMPLATE, value.text):
             return None
+        if fits(".* (is|are|was|were)( .*)?", value.text.lower().partition("here")[0]) or fits(
+            "[a-z]+ here (is|are|was|were) .*", value.text
+        ):
+            return None  # A statement, not an instruction.
         names_column = name_key(self._census.name) in name_key(value.text)
         sure = sure or self._is_out_of_place(value)
         if sure and self._is_prose and not names_column and "here" not in value.text.lower():
@@ -154,9 +168,11 @@ class Detectors:
         numbers = census.numeric.values > 0.9 * census.with_digits.values
         if not numbers and census.with_digits.values < _MANY_VALUES * words:
             return None
+        # One capital is often a value: grade K, flat A.
+        sure = numbers and census.numeric.values >= 10 and value.shape != "A"
         held = "numbers" if numbers else "digits"
         reason = f"It is text in a column where {census.with_digits.rows:,} rows hold {held}."
-        return Suspicion.of(reason, sure=numbers and census.numeric.values >= 10)
+        return Suspicion.of(reason, sure=sure)
 
     def _header(self, value: Value) -> Suspicion | None:
         if name_key(value.text) != name_key(self._census.name):

@@ -14,6 +14,10 @@ def _wrapped(regex: str) -> str:
     return f"[-<(#*_ .?[]*{regex}[]>)*_ .!?-]*"
 
 
+def _repeated(regex: str) -> str:
+    return _wrapped(f"{regex}(,? {regex})?")
+
+
 def _runs(alphabet: str, least: int) -> str:
     """The opening of an alphabet, or of a row of keys."""
     rest = alphabet[least:]
@@ -22,7 +26,7 @@ def _runs(alphabet: str, least: int) -> str:
 
 _ABSENT = """available applicable specified provided reported stated known given set listed recorded
     entered assigned disclosed defined collected found supplied""".split()  # noqa: SIM905
-NULL_WORD = _wrapped(
+NULL_WORD = _repeated(
     _any(
         *(
             "n[/.] ?[adkr]",
@@ -36,16 +40,21 @@ NULL_WORD = _wrapped(
             "unk(n|own|nown)?",
         ),
         *("missing( data| value)?", "tb[acd]", "to be (determined|confirmed|announced|decided)"),
-        *(f"(not?[ _-]?|un){_any(*_ABSENT)}", "no[ _-]?(data|value|info|information|answer|entry)"),
-        *("(do not|don'?t) know", "placeholder", "dummy", "redacted", "suppressed", "withheld"),
+        *(
+            f"not?[ _-]?{_any(*_ABSENT)}",
+            "un(specified|defined)",
+            "no[ _-]?(data|value|info|information|answer|entry|name)",
+        ),
+        *("(do not|don'?t) know", "placeholder", "dummy", "redacted"),
         *("#(value|ref|name|num|div/0)", "object object", "desconocid[oa]", "desconhecid[oa]"),
         *("unbekannt", "inconnue?", "sconosciut[oa]", "onbekend", "n[aã]o informad[oa]"),
     )
 )
-VAGUE_WORD = _wrapped(
+VAGUE_WORD = _repeated(
     _any(
         *("none", "any", "default", "test(ing)?( ?[0-9]{1,3})?", "empty", "blank", "void", "temp"),
         *("nothing", "todo", "foo(bar)?", "invalid", "error", "refused", "(john|jane) doe"),
+        *(f"un{_any(*_ABSENT)}", "suppressed", "withheld"),
     )
 )
 PUNCTUATION = "[-?.*_/#~!=+,;:'\" –—…]*"
@@ -62,6 +71,8 @@ TEMPLATE = _any(
     f"[^a-z0-9]*(please )?{_ASK_MILDLY} ([a-z']+ ){{0,4}}here{_THEN}",
     f"[^a-z0-9]*([a-z]+ )?(your ([a-z]+ ){{1,2}}|{_FIELD} (goes )?)here{_THEN}",
     _wrapped(f"(please {_ASK}|{_ASK} one|(your|first|last|full|sample|example) {_FIELD})"),
+    f"{_ASK} ?([.][.][.]|…)",
+    "first ?name,? last ?name",
     f"(--+|[[<]) ?(please )?{_ASK_MILDLY}{_THEN}",
     f"lorem ipsum{_THEN}",
     "([{][{][^{}]*[}][}]|[$][{][^{}]*[}]).*",
@@ -77,19 +88,26 @@ MAYBE_TEMPLATE = _any(
 FILLER_LETTERS = _any(
     *(f"{one}{{2,}}([ -]{one}+)*" for one in ascii_lowercase),
     *(_runs(ascii_lowercase[:12], 3) + "(123)?", _runs("qwertyuiop", 4), _runs("asdfghjkl", 3)),
-    *("(asdf?)+", "xyz", _runs("zxcvbnm", 4), "[a-z]{1,2}x{4,}"),
+    *("(asdf? ?)+", "xyz", _runs("zxcvbnm", 4), "[a-z]{1,2}x{4,}"),
 )
 """The whole value."""
 FILLER_DIGITS = _any(
-    *(f"{one}{{4,}}" for one in digits),
+    *(f"{one}{{4,}}|[0-9]{{1,3}}{one}{{9,}}" for one in digits),  # Perhaps after a country code.
+    "1?555(1234567|0000000)",
     *(_runs("1234567890", 5), _runs(digits, 5), _runs("9876543210", 5)),
 )
 """A value's digits alone."""
 
-_YEAR, _TIME = "([0-9]{4})", "([ t].*)?"
-_TURN_OF_YEAR = "(0?1[-/.]?0?1|12[-/.]?3[01]|3[01][-/.]12|00[-/.]?00|99[-/.]?99|0?9[-/.]0?9)"
-DEFAULT_DATE = _any(f"{_YEAR}[-/.]?{_TURN_OF_YEAR}", f"{_TURN_OF_YEAR}[-/.]{_YEAR}") + _TIME
-DATE = f"({_YEAR}([-/.][0-9]{{1,2}}){{2}}|([0-9]{{1,2}}[-/.]){{2}}{_YEAR}){_TIME}"
+_YEAR, _MONTH, _THEN_YEAR = "[0-9]{4}", "[a-z]{3,9}", ",?[-/. ][0-9]{4}"
+_TURN_OF_YEAR = _any(
+    *("0?1[-/.]?0?1", "12[-/.]?3[01]", "3[01][-/.]12", "00[-/.]?00", "99[-/.]?99", "0?9[-/.]0?9"),
+    *("0?1[- ]jan(uary)?", "jan(uary)? 0?1", "3[01][- ]dec(ember)?", "dec(ember)? 3[01]"),
+)
+# Any whole hour, since a time zone shifts midnight.
+_ROUND_TIME = "([ t]([0-9]{1,2}:00(:00([.]0+)?)?|23:59[0-9:.]*)([^0-9:.].*)?)?"
+DEFAULT_DATE = _any(f"{_YEAR}[-/.]?{_TURN_OF_YEAR}", _TURN_OF_YEAR + _THEN_YEAR) + _ROUND_TIME
+_DAY = _any("[0-9]{1,2}[-/.][0-9]{1,2}", f"[0-9]{{1,2}}[- ]{_MONTH}", f"{_MONTH} [0-9]{{1,2}}")
+DATE = _any(f"{_YEAR}[-/.]{_DAY}", _DAY + _THEN_YEAR) + "([ t].*)?"
 
 SENTINEL = _any(
     *("-?9+[78]?([.]9+)?", "-?(7{3,}|8{3,})", "-(1+|10{2,})", "0", "255", "-?3276[78]", "65535"),

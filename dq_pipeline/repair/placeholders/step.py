@@ -1,6 +1,7 @@
 """The scan as a pipeline's step: the `placeholders` table, and what people made of it."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -123,8 +124,10 @@ class Scanning:
             new = [one for one in self.raw.loads if one not in (last.facts["loads"] or ())]
             confirmed = self.confirmed(new)
         before = {(name, text): rows for name, text, rows in last.facts["counts"]}
-        more = ((one.column_name, one.row_count - before.get(one[:2], 0)) for one in confirmed)
-        return [(name, rows) for name, rows in more if rows > 0]
+        more: Counter[str] = Counter()
+        for one in confirmed:
+            more[one.column_name] += max(0, one.row_count - before.get(one[:2], 0))
+        return sorted((+more).items())
 
     def _is_settled(self, name: str, text: str) -> bool:
         listed = find_name(name, self.settings.columns)
