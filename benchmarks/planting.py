@@ -4,7 +4,7 @@ NUMBERS = ("dep_time", "sched_arr_time", "arr_delay", "air_time", "distance", "f
 CODES = ("carrier", "tailnum", "origin", "dest")
 TIMES = ("time_hour",)
 
-# Used while the detectors were written.
+# These two were at hand while the detectors were written.
 FIRST = {
     "values": {
         NUMBERS: ["99999", "-999", "-9999", "?", "null", "missing", "9999999", "n/a"],
@@ -16,8 +16,7 @@ FIRST = {
         *("-- choose one --", "Type your answer here: see the attached sheet", "e.g. 123"),
     ],
 }
-# Written once the detectors were final.
-SECOND = {
+MORE = {
     "values": {
         NUMBERS: [
             *("88888", "-99999", "999999.99", "2147483647", "-7777", "n.a.", "#DIV/0!", "."),
@@ -35,4 +34,23 @@ SECOND = {
         *("Your answer", "Lorem ipsum dolor sit amet", "Start typing to search"),
     ],
 }
-SETS = {"first": FIRST, "second": SECOND}
+# Written once the detectors were final.
+FRESH = {
+    "values": {
+        NUMBERS: [
+            *("77777", "-888", "99999999", "-32768", "65535", "N/D", "#REF!", "--"),
+            *("cancelled", "tbc", "1111111111", "not logged"),
+        ],
+        CODES: [
+            *("Not Provided", "(none)", "...", "ZZZ", "dummy", "0000", "ask ops", "_", "abcd"),
+            *("NO DATA", "default", "UNK"),
+        ],
+        TIMES: ["1753-01-01 00:00:00", "1969-12-31T19:00:00", "12/31/9999", "1601-01-01", "later"],
+    },
+    "templates": [
+        *("Please enter a valid {column}", "[{column}]", "Select an option", "Type here"),
+        *("Specify the {column} (optional). Left as is", "${{{column}}}", "Example: ABC123"),
+        *("Add text", "Replace this with the real value", "This field is mandatory"),
+    ],
+}
+SETS = {"first": FIRST, "more": MORE, "fresh": FRESH}

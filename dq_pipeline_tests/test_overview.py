@@ -30,7 +30,7 @@ def test_the_overview_sums_up_every_pipeline_and_follows_alerts(bench):
         shown = instance.get_latest_materialization_event(
             OVERVIEW.key
         ).asset_materialization.metadata
-        assert bars(shown["pass_rate"]) == {"u": "80.0", "t": "85.7"}
+        assert bars(shown["pass_rate"]) == {"u": "83.3", "t": "87.5"}
         assert [one.data["check"] for one in shown["worst_checks"].records] == [
             *("c_unique", "c_not_null_judged")
         ]

@@ -47,9 +47,8 @@ def open_instance(project: Project) -> dg.DagsterInstance:
     home = dagster_home(project)
     # Two first runs would otherwise both try to create Dagster's tables.
     with FileLock(home / "dq.lock"):
-        return dg.DagsterInstance.from_ref(
-            dg.InstanceRef.from_dir(str(home), overrides=_UNCAPTURED)
-        )
+        # Given a folder, this instance is as lasting as any, and reads its dagster.yaml.
+        return dg.DagsterInstance.local_temp(str(home), _UNCAPTURED)
 
 
 def run_pipelines(project: Project, pipelines: Sequence[Pipeline]) -> Iterator[RunReport]:

@@ -1,4 +1,5 @@
 files_readable: 0
+columns_present: 0
 delivery_size: 0
 unparsed_line: 0
 id_type: 0
