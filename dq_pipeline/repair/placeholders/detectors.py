@@ -200,7 +200,8 @@ class Detectors:
     def _rare_shape(self, value: Value) -> Suspicion | None:
         if value.shape_values > 3 or value.shape_rows > self._rows / 200:
             return None
-        if not self._is_regular or fits(patterns.NUMBER, value.text):
+        numeric = 2 * self._census.numeric.values > self._values
+        if not self._is_regular or (numeric and fits(patterns.NUMBER, value.text)):
             return None
         usual = self._shapes[0][0]
         reason = f"Its shape is {value.shape}, where the column's is usually {usual}."
@@ -217,7 +218,7 @@ class Detectors:
         shapes = [total for _, total in self._shapes]
         few = 3 * len(shapes) <= sum(total.values for total in shapes)
         words = any("aa" in shape for shape, _ in self._shapes[:1])
-        return few and not words and sum(total.rows for total in shapes) >= 0.95 * self._rows
+        return few and not words and sum(total.rows for total in shapes) >= 0.9 * self._rows
 
 
 def _year(date: str) -> int:
