@@ -20,6 +20,7 @@ from dq_pipeline.warehouse.sql import (
     cast,
     column,
     is_in,
+    null_where,
     select,
     sql,
 )
@@ -50,10 +51,7 @@ class Field:
         cell = self.original(raw)
         trims = self.rules.trim and not self.native
         kept = sql("NULLIF($text, '')", text=trimmed(cell)) if trims else cell
-        if not self.missing:
-            return kept
-        listed = self.is_one_of(cell, self.missing)
-        return sql("CASE WHEN $listed THEN NULL ELSE $kept END", listed=listed, kept=kept)
+        return null_where(self.is_one_of(cell, self.missing), kept) if self.missing else kept
 
     def is_one_of(self, original: Sql, texts: Sequence[str]) -> Sql:
         return is_listed(original, self.type if self.native else "text", texts, self.rules)

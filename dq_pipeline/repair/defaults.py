@@ -18,10 +18,8 @@ def default_of(gaps: Gaps, warehouse: Warehouse, clean: Relation) -> str | None:
     reader = Reader(gaps.rules, kind, gaps.reference)
     if written == MOST_COMMON:
         known = gaps.known_values(warehouse, clean, decided=True)
-        if kind != "text" or not allowed:
-            plain = {reader.read(value, "") for value in allowed}
-            return next((one for one in known if one in plain or not allowed), None)
-        return next((one for one in known if one in allowed), None)
+        plain = {reader.read(value, "") for value in allowed}
+        return next((one for one in known if one in plain or not allowed), None)
     if allowed and not gaps.reference.match(written):
         problem = f"is not one of its `values`. {nearest(written, allowed)}"
         raise DqError(f"The default '{written}' of '{gaps.name}' {problem}")

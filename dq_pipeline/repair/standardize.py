@@ -56,24 +56,24 @@ class Repairs:
         return self.decided.applied(rows)
 
     def changes(self, clean: Relation) -> list[Sql]:
-        queries: list[Sql] = []
-        for gaps in self._own:
-            source, typed = column(f"{gaps.name}_source", "t"), gaps.input_text(clean, "t")
-            respelt = gaps.kind == "spelling"
-            query = changed_cells(
-                clean.source,
-                column_name=gaps.name,
-                before=typed if respelt else None,
-                after=clean.text(gaps.name, "t"),
-                source=source,
-                reason=column("reason", "r") if respelt else f"from {gaps.copied_from}",
-            )
-            if respelt:
-                listed = self.decided.store.table(_RESOLUTIONS[gaps.kind].name)
-                left_join(query, listed, "r", gaps.matches(clean, "t", "r"))
-            changed = "r.value IS NOT NULL" if respelt else "$source = 'copy'"
-            queries.append(query.where(sql(changed, source=source)))
-        return [*queries, *self.decided.changes(clean)]
+        own = (
+            self._respelt(gaps, clean) if gaps.kind == "spelling" else _copied(gaps, clean)
+            for gaps in self._own
+        )
+        return [*own, *self.decided.changes(clean)]
+
+    def _respelt(self, gaps: Gaps, clean: Relation) -> Sql:
+        query = changed_cells(
+            clean.source,
+            column_name=gaps.name,
+            before=gaps.input_text(clean, "t"),
+            after=clean.text(gaps.name, "t"),
+            source=column(f"{gaps.name}_source", "t"),
+            reason=column("reason", "r"),
+        )
+        listed = self.decided.store.table(_RESOLUTIONS[gaps.kind].name)
+        left_join(query, listed, "r", gaps.matches(clean, "t", "r"))
+        return query.where(sql("r.value IS NOT NULL"))
 
     def _resolutions(self, gaps: Gaps, rows: Relation) -> Iterator[Sequence[Resolution]]:
         reference, speller = gaps.reference, Speller(gaps.reference)
@@ -100,6 +100,17 @@ class Repairs:
                 for text, group in batch
                 if text and (gaps.kind == "blank" or text not in reference.allowed(group))
             ]
+
+
+def _copied(gaps: Gaps, clean: Relation) -> Sql:
+    return changed_cells(
+        clean.source,
+        column_name=gaps.name,
+        before=None,
+        after=clean.text(gaps.name, "t"),
+        source="copy",
+        reason=f"from {gaps.copied_from}",
+    ).where(sql("$source = 'copy'", source=column(f"{gaps.name}_source", "t")))
 
 
 def _joined(rows: Relation, own: Sequence[Gaps], resolutions: Sql) -> Relation:

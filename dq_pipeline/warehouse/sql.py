@@ -163,6 +163,10 @@ def is_in(value: Sql, options: Iterable[Any]) -> Sql:
     return sql("$value IN ($listed)", value=value, listed=listed) if listed else exp.false()
 
 
+def null_where(condition: Sql, value: Sql) -> Sql:
+    return sql("CASE WHEN $condition THEN NULL ELSE $value END", condition=condition, value=value)
+
+
 def in_query(value: Sql, query: Sql) -> Sql:
     return exp.In(this=_operand(value), query=exp.Subquery(this=query.copy()))
 

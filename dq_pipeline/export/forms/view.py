@@ -4,7 +4,7 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.export.cleaning import layout
 from dq_pipeline.export.dialects import Writer
 from dq_pipeline.export.plan import Plan
-from dq_pipeline.warehouse.sql import select, sql
+from dq_pipeline.warehouse.sql import null_where, select
 
 
 def export(plan: Plan) -> dict[str, str]:
@@ -15,8 +15,7 @@ def export(plan: Plan) -> dict[str, str]:
     outputs = {field.name: field.original(raw) for field in fields}
     for field in (one for one in fields if one.placeholders):
         cell = outputs[field.name]
-        listed = field.is_one_of(cell, field.placeholders)
-        outputs[field.name] = sql("CASE WHEN $listed THEN NULL ELSE $c END", listed=listed, c=cell)
+        outputs[field.name] = null_where(field.is_one_of(cell, field.placeholders), cell)
     count = sum(len(field.placeholders) for field in fields)
     heading = plan.heading("--", f"Confirmed placeholders: {count:,}. Nothing else is changed.")
     view, query = plan.table(f"{name}_without_placeholders"), select(outputs, raw.rows.source)

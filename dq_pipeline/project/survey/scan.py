@@ -15,7 +15,7 @@ from dq_pipeline.repair.placeholders.scan import scan_rows
 from dq_pipeline.repair.placeholders.second_opinion import SecondOpinion
 from dq_pipeline.repair.placeholders.step import Scanning
 from dq_pipeline.warehouse.duckdb import DuckDBSettings
-from dq_pipeline.warehouse.sql import column, select, sql
+from dq_pipeline.warehouse.sql import column, null_where, select
 from dq_pipeline.warehouse.store import Store
 
 
@@ -54,6 +54,5 @@ def without_placeholders(source: OpenSource, findings: list[Finding]) -> OpenSou
     outputs = rows.all_columns()
     for name, kind in rows.columns.items():
         if texts := [one.value for one in findings if one.column == name]:
-            listed = is_listed(column(name), kind, texts)
-            outputs[name] = sql("CASE WHEN $a THEN NULL ELSE $b END", a=listed, b=column(name))
+            outputs[name] = null_where(is_listed(column(name), kind, texts), column(name))
     return replace(source, rows=replace(rows, source=select(outputs, rows.source)))
