@@ -135,6 +135,13 @@ def test_dependencies_date_orders_scales_and_codes_are_found(bench):
     assert bench.sql("SELECT COUNT(*) FROM dq_a.judged_a WHERE city = 'town 3x'") == [(1,)]
 
 
+def test_a_nearly_constant_column_depends_on_nothing(bench):
+    winds = [0] * 200 + [10 * (1 + at % 20) for at in range(200)]
+    rain = [(at % 7) / 10 if at >= 380 else 0 for at in range(400)]
+    text, _ = suggested(bench, {"wind": winds, "rain": rain})
+    assert "determined_by" not in text and "repair" not in text
+
+
 def test_a_folder_gives_a_pipeline_for_each_feed_with_their_references(bench):
     bench.write("in/README.md", "Not a table.")
     bench.write("in/empty.csv", "")

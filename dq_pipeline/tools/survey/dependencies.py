@@ -56,7 +56,9 @@ def add_dependencies(
     findings = try_checks(context, rows, candidates)
     for (owner, entry), finding in zip(candidates, findings, strict=True):
         assert owner
-        if not (allowed := with_tolerance(entry, finding, MOST_DISSENT)):
+        # A nearly constant column agrees with any key, so the key must explain some exceptions.
+        most = min(MOST_DISSENT, _exceptions(sample[owner.name]) * 2 / 3)
+        if not (allowed := with_tolerance(entry, finding, most)):
             continue
         owner.checks.append(allowed)
         if finding.failing_rows and may_repair:
@@ -108,6 +110,12 @@ def _fits(sample: dict[str, Codes], name: str, choices: list[tuple[str, ...]]) -
         by_chance = 1 - _pairs(values) / (len(values) * (len(values) - 1))
         if disagreement < (1 - _LEAST_KAPPA) * by_chance:
             yield Fit(keys, pairs, disagreement)
+
+
+def _exceptions(codes: Codes) -> float:
+    """The share of filled cells that differ from the commonest value."""
+    counts = np.bincount(codes[codes >= 0])
+    return float(1 - counts.max() / counts.sum())
 
 
 def _combined(parts: list[Codes]) -> Codes:
