@@ -202,6 +202,16 @@ def test_a_confirmed_cell_can_be_filled_and_comes_back_without_the_setting(bench
     assert bench.sql("SELECT town FROM judged_t") == [("unknown",)]
 
 
+def test_a_misspelling_is_left_to_standardize(bench):
+    stations = [f"{code}-{number}" for code in ("WEST", "EAST") for number in range(10, 20)]
+    cells = [*stations * 30, "WEST 12", "unknown"]
+    rules = f"scan: true\ncolumns: {{station: {{values: {stations}, standardize: %s}}}}"
+    for standardize, asked in (("false", ["WEST 12", "unknown"]), ("true", ["unknown"])):
+        bench.pipeline(rules % standardize, "\n".join(["station", *cells]))
+        bench.run()
+        assert sorted(text for (text,) in bench.sql("SELECT value FROM placeholders")) == asked
+
+
 def test_profile_and_suggest_use_the_scan(bench):
     scan(bench, [*AGES, *["999"] * 100])
     file = bench.folder / "pipelines/one.csv"

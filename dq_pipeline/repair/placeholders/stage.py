@@ -19,6 +19,7 @@ from dq_pipeline.clean.settings import Cleaning
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.repair.decisions import Decision, current_decisions
+from dq_pipeline.repair.distance import Speller
 from dq_pipeline.repair.placeholders.finding import PLACEHOLDER, ScanFinding
 from dq_pipeline.repair.placeholders.scan import scan_rows
 from dq_pipeline.repair.placeholders.second_opinion import SecondOpinion
@@ -91,6 +92,11 @@ class Scanning:
         decisions = (one for one in current_decisions(self.store) if one.kind == PLACEHOLDER)
         return {(name_key(one.column_name), one.input_text): one for one in decisions}
 
+    @cached_property
+    def _spellers(self) -> dict[str, Speller]:
+        standardized = (name for name, one in self.settings.columns.items() if one.standardize)
+        return {name: Speller(self.references[name]) for name in standardized}
+
     def open_findings(self) -> list[ScanFinding]:
         """Scan, leaving out what people have decided and what the pipeline file accounts for."""
         added = self.raw.rows.columns.keys() - set(self.raw.names)
@@ -128,7 +134,7 @@ class Scanning:
                 "the source's rows": fingerprint(version, self.source.edition),
                 "the erased keys": self.source.erased_keys.version,
                 "the pipeline file": fingerprint(
-                    self.settings.source.missing, written, self.sensitive
+                    self.settings.source.missing, written, self.sensitive, *self._spellers
                 ),
                 "the allowed values": fingerprint(
                     {n: r.fingerprint for n, r in self.references.items()}
@@ -191,6 +197,7 @@ class Scanning:
             or text in map(str.strip, missing)
             or (is_number and not set(padded).isdisjoint(map(str.strip, missing)))
             or bool(listed in self.references and self.references[listed or ""].match(text))
+            or bool(listed in self._spellers and self._spellers[listed or ""].resolve(text, ""))
         )
 
 
