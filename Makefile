@@ -14,13 +14,14 @@ EMULATOR = .venv-bigquery/.installed
 EMULATOR_PACKAGES = bqemulator numpy sqlglotc
 # So has dbt, which only the tests run. The lock holds it at 1.11: installing 1.12 needs GitHub.
 DBT = .venv-dbt/.installed
+INSTALL = -m pip install $(PIP_OPTIONS)
 # torch's local version (+cpu) exists on some indexes only.
 FREEZE = -m pip freeze --exclude-editable | sed 's/+cpu$$//'
 
 # With it set, each of the tests' many processes would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ui test test-quick stress lint docs lock benchmark-checks
+.PHONY: run ui test programs test-quick stress lint docs lock benchmark-checks
 .PRECIOUS: %/pyvenv.cfg
 
 run: $(RUNTIME)
@@ -29,10 +30,15 @@ run: $(RUNTIME)
 ui: $(RUNTIME)
 	$(BIN)/dq ui --target $(TARGET) --port $(PORT)
 
+# Python compiles what the tests import, which is a small part of what they install.
 test: export PATH := $(PATH):$(CURDIR)/.venv-compose/bin:$(CURDIR)/.venv-seaweed/bin
-test: $(EVERYTHING) $(EMULATOR) $(DBT)
-	dq_pipeline_tests/install_programs.sh
+test:
+	@$(MAKE) --jobs 4 --no-print-directory PIP_OPTIONS=--no-compile \
+		$(EVERYTHING) $(EMULATOR) $(DBT) programs
 	$(BIN)/pytest -n 3 --dist loadfile -rfEs --durations 15
+
+programs:
+	dq_pipeline_tests/install_programs.sh
 
 test-quick: $(EVERYTHING)
 	$(BIN)/pytest -n 2 --dist loadfile -rfE -m "not slow"
@@ -70,13 +76,13 @@ lock: $(EVERYTHING) $(EMULATOR) $(DBT)
 	$(PYTHON) -m venv $* || { rm -f $@; exit 1; }
 
 .venv/.installed-%: pyproject.toml requirements.lock | .venv/pyvenv.cfg
-	$(BIN)/python -m pip install --constraint requirements.lock --editable '.$(EXTRAS_$*)'
+	$(BIN)/python $(INSTALL) --constraint requirements.lock --editable '.$(EXTRAS_$*)'
 	@touch $@
 
 $(EMULATOR): requirements-bigquery.lock | .venv-bigquery/pyvenv.cfg
-	.venv-bigquery/bin/python -m pip install --constraint $< $(EMULATOR_PACKAGES)
+	.venv-bigquery/bin/python $(INSTALL) --constraint $< $(EMULATOR_PACKAGES)
 	@touch $@
 
 $(DBT): requirements-dbt.lock | .venv-dbt/pyvenv.cfg
-	.venv-dbt/bin/python -m pip install --constraint $< dbt-duckdb
+	.venv-dbt/bin/python $(INSTALL) --constraint $< dbt-duckdb
 	@touch $@
