@@ -53,26 +53,30 @@ def _ticks(cron: str, since: float, zone: str) -> Iterator[datetime]:
         start, count = times[-1] + timedelta(seconds=1), count * 4
 
 
-@cache
 def longest_gap(crons: tuple[str, ...]) -> timedelta:
     """Return the longest time between two ticks.
 
     A year of minutes is too many to list, so nights and weekends are found from coarser ticks.
     """
     return max(
-        _gap(crons, fields=0, count=130, beyond=timedelta(0)),
-        _gap(crons, fields=1, count=50, beyond=timedelta(hours=1)),
-        _gap(crons, fields=2, count=370, beyond=timedelta(days=1)),
+        _gap(crons, count=130, beyond=timedelta(0)),
+        _gap(_zeroed(crons, fields=1), count=50, beyond=timedelta(hours=1)),
+        _gap(_zeroed(crons, fields=2), count=370, beyond=timedelta(days=1)),
     )
 
 
-def _gap(crons: Sequence[str], fields: int, count: int, beyond: timedelta) -> timedelta:
-    """Return the longest gap once the first `fields` are zeroed, or 0 unless over `beyond`."""
-    coarse = [
+def _zeroed(crons: Sequence[str], fields: int) -> tuple[str, ...]:
+    """Return the expressions with their first `fields` (the minute, then the hour) set to 0."""
+    return tuple(
         cron if cron.startswith("@") else " ".join(["0"] * fields + cron.split()[fields:])
         for cron in crons
-    ]
-    pairs = islice(pairwise(ticks(coarse, since=0)), count)
+    )
+
+
+@cache  # Listing ticks is slow, and most pipelines have the same coarse ones.
+def _gap(crons: tuple[str, ...], count: int, beyond: timedelta) -> timedelta:
+    """Return the longest of the first `count` gaps, or 0 unless it is over `beyond`."""
+    pairs = islice(pairwise(ticks(crons, since=0)), count)
     within = takewhile(lambda pair: pair[0].year < 1976, pairs)  # Long enough for a leap day.
     gap = max(later - earlier for earlier, later in within)
     return gap if gap > beyond else timedelta(0)
