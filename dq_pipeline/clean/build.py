@@ -130,11 +130,8 @@ class Cleaner:
         Rows whose ids are not `among` may be left out.
         """
         key = () if self.hides_key else self.settings.key
-        rows = given_rows(self.source.raw(held or None), self._fields, key)
-        if among is not None and not key:  # With a key, a name depends on other rows.
-            assert isinstance(rows.source, exp.Select)
-            return rows.over(rows.source.where(has_key_in(["_row"], "t", among)))
-        if self.settings.dedupe and not held:
+        rows = given_rows(self.source.raw(held or None), self._fields, key, among)
+        if self.settings.dedupe and not held and (key or among is None):
             rows = rows.where(has_key_in(["_row"], "t", self.store.table(self.store.pipeline)))
         return named_apart(rows) if key else rows
 

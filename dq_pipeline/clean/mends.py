@@ -62,11 +62,14 @@ def given_name(name: str) -> str:
     return note_name("given", name)
 
 
-def given_rows(raw: Raw, fields: Sequence[Field], key: Sequence[str]) -> Relation:
+def given_rows(
+    raw: Raw, fields: Sequence[Field], key: Sequence[str], among: Sql | None = None
+) -> Relation:
     """Each row's cells as the source has them, and two names that outlast its delivery.
 
     `ROW_NAME` is the row's key, as in `id 7`. The exact name adds a digest of the row's cells,
-    and stands in for `ROW_NAME` where there is no key.
+    and stands in for `ROW_NAME` where there is no key. Naming is slow, so `among` narrows it to
+    the rows with these ids and the rows that share their keys.
     """
     texts = {
         field.name: as_text(field.original(raw), field.type if field.native else "text")
@@ -90,7 +93,15 @@ def given_rows(raw: Raw, fields: Sequence[Field], key: Sequence[str]) -> Relatio
     named = sql("COALESCE($key, $exact)", key=by_key, exact=exact)
     outputs = {"_row": column("_row"), ROW_NAME: named, _EXACT_NAME: exact}
     outputs |= {given_name(name): text for name, text in texts.items()}
-    return Relation("", select(outputs, raw.rows.source), dict.fromkeys(outputs, "text"))
+    query = select(outputs, raw.rows.source)
+    if among is not None:
+        is_wanted = has_key_in(["_row"], "t", among)
+        if parts:
+            own_key = sql("COALESCE($key, '')", key=by_key)
+            keys = select({"k": own_key}, raw.rows.source).where(is_wanted)
+            is_wanted = sql("$own IN (SELECT w.k FROM $keys AS w)", own=own_key, keys=keys)
+        query = query.where(is_wanted)
+    return Relation("", query, dict.fromkeys(outputs, "text"))
 
 
 def all_names(given: Relation) -> Sql:

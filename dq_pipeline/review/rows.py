@@ -89,12 +89,13 @@ class RowFinder:
 
     def quarantined(self, built: JudgedBuild) -> Iterator[Item]:
         runner, table = self.runner, built.quarantine(self.runner.store)
-        first = table.query().order_by(*map(column, ("_file", "_line", "_row")))
-        given = self._given
+        ordered = table.query().order_by(*map(column, ("_file", "_line", "_row")))
+        first = table.over(ordered.limit(MOST_QUARANTINED))
+        given = runner.given_rows(among=first.only(["_row"]).source)
         if built.held:
             given = given.over(union_all([given.source, runner.given_rows([*built.held]).source]))
         extra = "_row", "_file", "_reasons", "_unparsed", "_line"
-        rows = self._read(table.over(first.limit(MOST_QUARANTINED)), given, self.columns, *extra)
+        rows = self._read(first, given, self.columns, *extra)
         for row, row_id, file, reasons, unparsed, line in rows:
             place = f"{file}:{line}" if line else file
             unparsed = None if runner.pipeline.sensitive else unparsed

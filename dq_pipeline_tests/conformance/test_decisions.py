@@ -59,6 +59,18 @@ def test_a_cell_is_mended_in_one_of_two_rows_that_share_a_key(bench):
     assert [one.rows[0].cells["note"] for one in items(bench, "quarantine")] == ["a"]
 
 
+def test_a_quarantined_row_is_told_from_a_published_row_with_its_key(bench):
+    rules = "key: id\ncolumns: {size: {type: decimal}}"
+    bench.pipeline(rules, "id,size,note\n1,ten,a\n 1,3,b\n2,two,c\n,six,d\n3,3,e\n")
+    bench.run()
+    names = {one.rows[0].cells["note"]: one.rows[0].name for one in items(bench, "quarantine")}
+    assert {note: name.partition("#")[:2] for note, name in names.items()} == {
+        "a": ("id 1 ", "#"),
+        "c": ("id 2", ""),
+        "d": ("row ", "#"),
+    }
+
+
 @pytest.mark.parametrize(("dedupe", "copy"), [("false", ""), ("true", "1,A,A\n")])
 def test_a_cell_is_mended_by_its_key(bench, dedupe, copy):
     note = "{checks: [{accepted_values: {values: [b], quarantine: true}}]}"
