@@ -112,6 +112,15 @@ class Day:
         receiver = self.random.choice(self.receivers)
         receiver.down = not receiver.down
 
+    def recover(self):
+        for receiver in self.receivers:
+            receiver.down = False
+        if self.has_typo:
+            self.edit()
+        self.reload()
+        self.deliver(0, 0, 0)
+        self.run()
+
     def tick(self):
         context = dg.SensorEvaluationContext(
             self.watched.instance.get_ref(), time.time(), cursor=self.cursor
@@ -156,8 +165,8 @@ def test_the_last_message_says_how_the_pipeline_stands(bench, hook, seed, monkey
         day = Day(bench, seed, [hook, strict, pager])
         with day.daemon:
             day.tick()
-            for _ in range(EVENTS):
-                day.happen()
+            for event in [day.happen] * EVENTS + [day.recover]:
+                event()
                 day.tick()
                 publishes, failing, warns = day.truth()
                 only_warns = warns and publishes and not failing
@@ -166,4 +175,4 @@ def test_the_last_message_says_how_the_pipeline_stands(bench, hook, seed, monkey
                 assert strict.down or believed(strict) == (publishes, failing, False), log
                 is_wrong = bool(warns or failing or not publishes)
                 assert pager.down or len(open_alerts(pager.received)) == is_wrong, log
-        assert len(hook.received + hook.refused) > 1
+        assert (hook.changes[0], hook.changes[-1]) == ("opened", "resolved")
