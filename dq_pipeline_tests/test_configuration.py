@@ -79,3 +79,16 @@ def test_a_file_that_expands_without_bound_is_refused(bench):
     levels = "".join(f"k{n + 1}: &k{n + 1} [{f'*k{n}, ' * 9}]\n" for n in range(12))
     bench.pipeline(f"k0: &k0 x\n{levels}")
     assert "more than 200,000 values" in bench.dq("run").stderr
+
+
+@pytest.mark.parametrize(
+    ("folder", "problem"),
+    [("/", "would search the whole disk"), ("x" * 300, "File name too long")],
+    ids=["root", "long"],
+)
+def test_a_pipelines_folder_that_cannot_be_searched_names_its_line(bench, folder, problem):
+    (bench.folder / "dq.yaml").write_text(
+        f"targets: {{a: {{warehouse: {{type: duckdb, path: w.duckdb}}}}}}\npipelines: {folder}"
+    )
+    with pytest.raises(ConfigError, match=f"dq.yaml:2: pipelines: .*{problem}"):
+        Project.load(bench.folder)

@@ -245,9 +245,14 @@ def _pipeline_paths(file: YamlFile, settings: ProjectFile, new: bool) -> list[Pa
     paths: list[Path] = []
     for written in settings.pipelines:
         place = file.path.parent / written
-        if not place.exists() and not new:
-            raise file.error(f"there is no folder {place}", "pipelines")
-        files = [place] if place.is_file() else [*place.rglob("*.yaml"), *place.rglob("*.yml")]
+        if os.path.normpath(place) == place.anchor:
+            raise file.error(f"'{written}' would search the whole disk", "pipelines")
+        try:
+            if not place.exists() and not new:
+                raise file.error(f"there is no folder {place}", "pipelines")
+            files = [place] if place.is_file() else [*place.rglob("*.yaml"), *place.rglob("*.yml")]
+        except OSError as error:
+            raise file.error(f"cannot search {place}: {error.strerror}", "pipelines") from None
         visible = (
             p for p in files if not any(s.startswith(".") for s in p.relative_to(place).parts)
         )
