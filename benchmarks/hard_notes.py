@@ -8,9 +8,10 @@ import csv
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.project.project import Project
 from dq_pipeline.repair.cascade import FillCascade, Input
+from dq_pipeline.run.builders import filling_of
+from dq_pipeline.run.session import writing
 from dq_pipeline.tools.scaffold import write_project
 
 
@@ -27,10 +28,10 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         write_project(Path(folder), "orders")
         project = Project.load(folder, "local")
-        with writing(project, project.pipelines["orders"]) as runner:
-            [target] = runner.filling.targets
-            task = runner.filling.task(target)
-            cascade = FillCascade(runner.store, project.target.filler, project.target.judge)
+        with writing(project, project.pipelines["orders"]) as session:
+            [target] = session.targets.of_models
+            task = filling_of(session).task(target)
+            cascade = FillCascade(session.store, project.target.filler, project.target.judge)
             for file in files:
                 with file.open(encoding="utf-8", newline="") as text:
                     rows = list(csv.DictReader(text))

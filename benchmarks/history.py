@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 from load import DQ, measure
 
 from dq_pipeline.checks import history
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.session import writing
 from dq_pipeline.tools.scaffold import write_project
 
 EVALUATIONS = 1_000
@@ -25,12 +25,12 @@ def main() -> None:
         print(f"short history    {fastest(folder)}")
         project, rows = Project.load(folder), 0
         for pipeline in project.pipelines.values():
-            with writing(project, pipeline) as runner:
-                latest = history.latest(runner.store)
-                times = (runner.now - timedelta(hours=n + 1) for n in range(EVALUATIONS))
+            with writing(project, pipeline) as session:
+                latest = history.latest(session.store)
+                times = (session.now - timedelta(hours=n + 1) for n in range(EVALUATIONS))
                 earlier = [one._replace(evaluated_at=at) for at in times for one in latest]
-                runner.store.append(history.HISTORY, earlier)
-                rows += runner.store.warehouse.count(runner.store.table(history.HISTORY.name))
+                session.store.append(history.HISTORY, earlier)
+                rows += session.store.warehouse.count(session.store.table(history.HISTORY.name))
         print(f"{rows:,} results   {fastest(folder)}")
 
 

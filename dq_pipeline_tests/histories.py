@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 
 import dagster as dg
 
-from dq_pipeline.engine.runner import reading, writing
+from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.repair.audit import current_audits
 from dq_pipeline.repair.decisions import Decision, import_decisions
+from dq_pipeline.run.session import reading, writing
 from dq_pipeline_tests import faults, scripted_models  # noqa: F401
 
 TABLES = ("t", "judged_t", "quarantine", "duplicates", "changes", "ai_fills", "review_queue")
@@ -180,22 +181,21 @@ class History:
         self.decided += 1
         at, project = datetime(2026, 1, 1) + timedelta(minutes=self.decided), self.bench.project
         made = Decision(at, f"d{self.decided}", "r", column, kind, text, "", action, value, "queue")
-        with writing(project, project.pipelines["t"]) as runner:
-            import_decisions(runner.store, [made])
+        with writing(project, project.pipelines["t"]) as session:
+            import_decisions(session.store, [made])
 
 
 def outcome(bench, report):
     """Every table, the counts, and each check's figures."""
     tables = {name: sorted(bench.sql(f"SELECT * FROM {name}"), key=repr) for name in TABLES}
-    figures = ("status", "rows", "value", "failing_rows", "worst_group")
     checks = {
-        check.check_name: [check.metadata[name].value for name in figures if name in check.metadata]
+        check.check: (check.status, check.rows, check.value, check.failing_rows, check.group)
         for check in report.checks
         # These tell of this run's arrivals.
-        if check.check_name not in ("snapshot_counts", "row_count_raw", "few")
+        if check.check not in ("snapshot_counts", "row_count_raw", "few")
     }
     counts = report.as_json() | {"new_rows": None, "model_calls": None}
-    summaries = [report.facts.get(name) for name in ("cells", "quarantine_reasons", "grade")]
-    with reading(bench.project, bench.project.pipelines["t"]) as runner:
-        draws = current_audits(runner.store)
+    with reading(bench.project, bench.project.pipelines["t"]) as session:
+        draws, built = current_audits(session.store), JudgedBuild.last(session.store)
+    summaries = [built and (built.sources, built.reasons), report.notes.get("grade")]
     return tables | checks | {"counts": counts, "summaries": summaries, "audit": draws}

@@ -11,7 +11,8 @@ from dq_pipeline.checks.anomaly import Point
 from dq_pipeline.checks.limits import Anomaly
 from dq_pipeline.checks.periods import edges
 from dq_pipeline.checks.series import Series
-from dq_pipeline.engine.runner import reading
+from dq_pipeline.run import stages
+from dq_pipeline.run.session import writing
 from dq_pipeline.tools.charts import bar_chart
 
 MONDAY = datetime(2026, 1, 5)
@@ -100,10 +101,9 @@ def recorded(bench, counts, step):
     ]
     for at, count in enumerate(counts):
         bench.create_table("src", {"n": "integer"}, [(n,) for n in range(count)])
-        with reading(project, pipeline, MONDAY + at * step) as runner:
-            [result] = runner.check(stage, checks)[1]
-            runner.record(stage, [result])
-        statuses.append(result.finding.status)
+        with writing(project, pipeline, MONDAY + at * step) as session:
+            [result] = stages.check(session, stage, checks).results
+        statuses.append(result.status)
     return statuses
 
 
@@ -129,7 +129,7 @@ def test_a_passing_check_shows_its_chart(bench):
         "checks: [row_count: {per: day, time: at, warn: anomaly}]", source="{table: src}"
     )
     bench.create_table("src", {"at": "timestamp"}, rows)
-    [check] = [one for one in bench.run().checks if one.check_name == "row_count"]
+    [check] = [one for one in bench.shown().checks if one.check_name == "row_count"]
     assert check.passed
     assert check.metadata["expected_from"].value < 6 < check.metadata["expected_to"].value
     assert svg(check.metadata["history"].value).find("{*}polyline") is not None

@@ -183,7 +183,7 @@ def test_a_rule_follows_the_table_that_it_reads(bench, rule):
 def test_a_value_that_is_spelt_like_a_clock_is_none(bench):
     bench.pipeline("checks: [holds: {condition: id <> 'unknown', quarantine: true}]", "id\n1\n")
     bench.run()
-    assert bench.run().facts["rebuilt"] is False
+    assert bench.shown().facts["rebuilt"] is False
 
 
 def test_a_rule_at_stage_raw_holds_the_rows_that_it_counts(bench):

@@ -55,18 +55,19 @@ def test_a_text_unlike_any_known_row_is_left_open_though_one_word_fits():
 
 
 @pytest.mark.parametrize("given", [{"threshold": 0.5}, {"threshold": 0.7}, {"margin": 0.6}])
-def test_a_threshold_that_was_set_accepts_nothing_that_it_used_to_reject(given):
+def test_a_threshold_that_was_set_accepts_nothing_that_the_counts_reject(given, monkeypatch):
     task = topics.task(topics.messages(250, unclear=0.1))
-    before, now, unset = (
-        {at for at, (_, is_accepted) in enumerate(found) if is_accepted}
-        for found in (
-            judged(NEW, replace(task, is_legacy=True), **given),
-            judged(NEW, task, **given),
-            judged(NEW, task),
-        )
-    )
-    assert now == before & unset
-    assert unset - before
+
+    def accepted(**settings):
+        return {
+            at for at, (_, is_accepted) in enumerate(judged(NEW, task, **settings)) if is_accepted
+        }
+
+    now, unset = accepted(**given), accepted()
+    monkeypatch.setattr("dq_pipeline.models.builtin.can_calibrate", lambda task: False)
+    by_counts = accepted(**given)
+    assert now == by_counts & unset
+    assert unset - by_counts
 
 
 def test_a_lower_precision_accepts_more():

@@ -4,8 +4,9 @@ from datetime import timedelta
 
 import pytest
 
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.review.service import open_reviews
+from dq_pipeline.run import stages
+from dq_pipeline.run.session import writing
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline_tests import scripted_models  # noqa: F401
 
@@ -111,8 +112,8 @@ def test_a_pipeline_that_stops_filling_leaves_nothing_to_review(bench):
 def test_history_is_kept_for_as_long_as_the_pipeline_says(bench):
     project = bench.project
     for days in (3, 30, 500):
-        with writing(project, project.pipelines["t"], utc_now() - timedelta(days=days)) as runner:
-            runner.record("raw", runner.check("raw", runner.pipeline.checks_by_stage["raw"])[1])
+        with writing(project, project.pipelines["t"], utc_now() - timedelta(days=days)) as session:
+            stages.check(session, "raw", session.pipeline.checks_by_stage["raw"])
     old = """SELECT COUNT(DISTINCT evaluated_at) FROM quality_results
         WHERE evaluated_at < NOW() - INTERVAL 2 DAY"""
     for keep, left in (("399d", 2), ("7d", 1)):

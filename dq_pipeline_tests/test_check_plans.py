@@ -7,7 +7,8 @@ import pytest
 
 from dq_pipeline.checks.evaluate import failing_rows
 from dq_pipeline.checks.row_rule import RowRule
-from dq_pipeline.engine.runner import reading
+from dq_pipeline.run.builders import checker_of
+from dq_pipeline.run.session import reading
 from dq_pipeline.warehouse.duckdb import DuckDB
 
 COLUMNS = {"id": "integer", "n": "integer", "x": "float", "s": "text"}
@@ -53,10 +54,13 @@ def test_the_tuned_plan_equals_the_plain_one(bench, monkeypatch, seed):
     bench.pipeline(random_checks(rng), source="{table: src}")
     bench.create_table("src", COLUMNS, random_rows(rng))
     project = bench.project
-    with reading(project, project.pipelines["t"]) as runner:
-        checks = [check for check in runner.pipeline.all_checks if isinstance(check, RowRule)]
-        scopes, tuned = runner.check("raw", checks)
+    with reading(project, project.pipelines["t"]) as session:
+        checks = [check for check in session.pipeline.all_checks if isinstance(check, RowRule)]
+        checker = checker_of(session)
+        scopes, tuned = checker.scopes("raw", checks), checker.check("raw", checks)
         monkeypatch.setattr(DuckDB, "scans_are_billed", True)
-        assert tuned == runner.check("raw", checks)[1]
-        listed = [runner.store.warehouse.count(failing_rows(*one, None, COLUMNS)) for one in scopes]
-    assert listed == [result.finding.failing_rows for result in tuned]
+        assert tuned == checker.check("raw", checks)
+        listed = [
+            session.store.warehouse.count(failing_rows(*one, None, COLUMNS)) for one in scopes
+        ]
+    assert listed == [result.failing_rows for result in tuned]

@@ -38,7 +38,7 @@ def test_a_reference_to_another_pipeline_orders_runs_and_adds_lineage(bench):
 
 def test_dagster_hears_of_the_worst_group_and_history_keeps_all(bench):
     bench.pipeline("columns: {x: {checks: [not_null: {by: g}]}}", "g,x\na,1\nb,\nb,1\nc,\n")
-    [failed] = [check for check in bench.run().checks if not check.passed]
+    [failed] = [check for check in bench.shown().checks if not check.passed]
     assert failed.metadata["worst_group"].value == "c"
     assert bench.sql("SELECT COUNT(group_value) FROM quality_results") == [(3,)]
 

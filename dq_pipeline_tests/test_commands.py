@@ -49,7 +49,7 @@ def test_only_a_blocked_run_exits_with_1_and_check_records_nothing(bench):
 
 def test_a_failed_check_shows_its_rows_and_sql_in_dagster(bench):
     bench.pipeline("columns: {a: {checks: [not_null]}}", "id,a\n1,x\n2,\n")
-    [failed] = [check for check in bench.run().checks if not check.passed]
+    [failed] = [check for check in bench.shown().checks if not check.passed]
     assert [row.data["id"] for row in failed.metadata["failing_rows_sample"].records] == ["2"]
     [row] = bench.sql(failed.metadata["sql"].value.strip("`").removeprefix("sql"))
     assert row[0] == "2"
@@ -74,7 +74,7 @@ def test_the_repository_is_a_project_with_the_five_assets(monkeypatch):
 
 def test_a_run_says_nothing_of_models_for_a_column_that_has_none(bench):
     bench.pipeline("columns: {n: {type: integer, fill: {default: median}}}", "id,n\n1,2\n2,\n")
-    assert bench.run().facts["grade"] == ""
+    assert bench.shown().facts["grade"] == ""
 
 
 def test_a_long_backfill_is_announced(bench, capsys):

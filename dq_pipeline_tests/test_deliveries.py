@@ -4,7 +4,7 @@ import sys
 import fsspec
 import pytest
 
-from dq_pipeline.engine.runner import writing
+from dq_pipeline.run.session import writing
 from dq_pipeline.sources import loader
 from dq_pipeline_tests.workbench import finding
 
@@ -44,7 +44,7 @@ def test_the_mode_decides_what_supersedes_what(bench, mode, replaced, restored):
 def test_a_copy_is_skipped_and_a_rename_is_followed(bench):
     bench.pipeline("", ids(1))
     copy = bench.write("in/a copy.csv", ids(1))
-    assert "in/a copy.csv: same content as in/a.csv" in bench.run().facts["skipped_files"]
+    assert "in/a copy.csv: same content as in/a.csv" in bench.run().notes["skipped_files"]
     bench.write("in/a.csv", ids(2))
     assert current(bench) == [1, 2]
     (copy.parent / "a.csv").rename(copy.parent / "b.csv")

@@ -11,7 +11,7 @@ import dagster as dg
 import pytest
 import requests
 
-from dq_pipeline.orchestration.definitions import job_name
+from dq_pipeline.orchestration.keys import job_name
 from dq_pipeline_tests.compose_services import ROOT, SERVICES, Services, needs_postgres
 
 pytestmark = pytest.mark.slow

@@ -14,7 +14,8 @@ from google.cloud.dataplex_v1 import DataQualitySpec
 from ruamel.yaml import YAML
 from sqlglot.tokens import TokenType
 
-from dq_pipeline.engine.runner import reading
+from dq_pipeline.run.session import writing
+from dq_pipeline.run.stages import build
 from dq_pipeline.warehouse.sql import table
 from dq_pipeline_tests.stand_ins import bigquery_analyzer
 
@@ -273,10 +274,10 @@ def test_the_view_has_the_rows_of_the_clean_table(bench, engine, tmp_path):
     for content in (None, CSV):
         if content:
             bench.write("in/a.csv", content)
-        with reading(bench.project, bench.project.pipelines["t"]) as stages:
-            stages.load()
-    with reading(bench.project, bench.project.pipelines["t"]) as stages:
-        stages.clean()
+        with writing(bench.project, bench.project.pipelines["t"]) as session:
+            build(session, "raw", [])
+    with writing(bench.project, bench.project.pipelines["t"]) as session:
+        build(session, "clean", [])
     exported(bench, engine, "--out", tmp_path)
     [view] = [s for s in statements((tmp_path / "t.sql").read_text(), engine) if " VIEW " in s[:30]]
     with bench.project.target.warehouse.open({}) as warehouse:

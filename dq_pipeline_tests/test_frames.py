@@ -17,7 +17,7 @@ import pyarrow as pa
 import pytest
 
 from dq_pipeline import check
-from dq_pipeline.api import ConfigError, DqError
+from dq_pipeline.config.errors import ConfigError, DqError
 
 ROWS = pa.table(
     {

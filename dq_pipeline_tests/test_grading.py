@@ -7,7 +7,6 @@ import pytest
 
 from benchmarks.certificate import GOOD, World, median_share, trial
 from dq_pipeline.config.errors import ConfigError
-from dq_pipeline.engine.runner import reading, writing
 from dq_pipeline.models.base import Assessment
 from dq_pipeline.repair.audit import open_audit_items
 from dq_pipeline.repair.auditor import Auditor
@@ -15,6 +14,7 @@ from dq_pipeline.repair.certify import Certificate
 from dq_pipeline.repair.decisions import Decision, import_decisions
 from dq_pipeline.repair.evidence import RISK, Label, Sweep, most_exposure
 from dq_pipeline.repair.sampling import locate_cells
+from dq_pipeline.run.session import reading, writing
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline_tests.scripted_models import Scripted, _Scripted
 from dq_pipeline_tests.test_stored_format import unpacked
@@ -52,8 +52,8 @@ def paints(bench, options="", judge="judge"):
 
 def open_items(bench):
     project = bench.project
-    with reading(project, project.select([])[0]) as runner:
-        return open_audit_items(runner.store)
+    with reading(project, project.select([])[0]) as session:
+        return open_audit_items(session.store)
 
 
 def label(bench, items, origin="audit", wrong=False):
@@ -63,8 +63,8 @@ def label(bench, items, origin="audit", wrong=False):
         return Decision(utc_now(), str(uuid4()), "test", *item[:4], *answer, origin)
 
     project = bench.project
-    with writing(project, project.select([])[0]) as runner:
-        import_decisions(runner.store, map(decided, items))
+    with writing(project, project.select([])[0]) as session:
+        import_decisions(session.store, map(decided, items))
 
 
 def published_scores(bench):
@@ -97,7 +97,7 @@ def test_values_wait_for_a_certificate_which_another_judge_voids(bench):
 
     for _ in range(2):
         label(bench, open_items(bench))
-        report = bench.run()
+        report = bench.shown()
     found = grade(bench)
     assert published_scores(bench) == [0.9]
     assert found["confusion"]["withheld_wrong"] > 0

@@ -198,7 +198,7 @@ def test_an_anomaly_is_found_among_deliveries_and_stays_out_of_their_history(ben
     deliver(bench, "24.csv", range(101))
     report = bench.run()
     assert counts(report) == (1313, 120, 0)
-    assert "history" in next(c for c in report.checks if c.check_name == "row_count").metadata
+    assert "series" in next(c for c in report.checks if c.check == "row_count").chart
 
 
 @pytest.mark.slow

@@ -50,7 +50,7 @@ def test_drift_remembers_superseded_deliveries_and_draws_both_distributions(benc
     bench.pipeline(rule, "kind\n" + "a\n" * 100)
     assert finding(bench.run(), "kind_drift")[0] == "skipped"
     bench.write("in/a.csv", "kind\n" + "a\n<b>\n" * 50)
-    [found] = [check for check in bench.run().checks if check.check_name == "kind_drift"]
+    [found] = [check for check in bench.shown().checks if check.check_name == "kind_drift"]
     assert (found.metadata["status"].value, found.metadata["value"].value) == ("warn", 0.5)
     chart = b64decode(found.metadata["distributions"].value.partition("base64,")[2][:-1]).decode()
     assert all(text in chart for text in ("&lt;b&gt;", ">now<", ">before<", ">50<", ">100<"))

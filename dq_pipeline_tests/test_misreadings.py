@@ -83,7 +83,7 @@ def test_a_project_publishes_what_its_files_mean(bench, name):
     report = bench.run()
     order = "JOIN (SELECT _row, _file, _line FROM t) AS o USING (_row) ORDER BY o._file, o._line"
     assert bench.sql(f"SELECT {columns} FROM judged_t {order}") == rows
-    assert {one.check_name for one in report.checks if not one.passed} == flagged
+    assert {one.check for one in report.checks if not one.passed} == flagged
 
 
 @pytest.mark.parametrize("name", MONITORED)

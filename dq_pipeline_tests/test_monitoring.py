@@ -91,7 +91,7 @@ def test_monitoring_copies_nothing_and_each_check_runs_alone(bench, source):
     asset = dg.AssetKey(["dbt", "src"] if "asset" in source else "raw_t")
     for name in ("source_readable", "b_not_null", "row_count", "table_size"):
         report = bench.run(only=dg.AssetSelection.checks(dg.AssetCheckKey(asset, name)))
-        assert [check.check_name for check in report.checks] == [name]
+        assert [check.check for check in report.checks] == [name]
 
 
 def test_a_schema_has_default_checks_and_a_history_for_each_table(bench):
@@ -101,7 +101,7 @@ def test_a_schema_has_default_checks_and_a_history_for_each_table(bench):
     assert finding(bench.run(), "source_readable") == ("fail", "no table matches main.*")
     bench.create_table("small", {"a": "integer"}, [(1,)])
     bench.create_table("big", {"a": "integer"}, [(n,) for n in range(100)])
-    names = {check.check_name for check in bench.run().checks}
+    names = {check.check for check in bench.run().checks}
     assert names == {"source_readable", "row_count", "freshness", "schema_changes"}
     bench.sql(
         """INSERT INTO quality_results
@@ -116,7 +116,7 @@ def test_a_schema_has_default_checks_and_a_history_for_each_table(bench):
 def test_failing_rows_come_from_one_table_of_a_schema(bench):
     watch(bench, "columns: {b: {checks: [not_null]}}", '{tables: "*"}')
     bench.create_table("other", {"b": "text"}, [("x",)])
-    [failed] = [check for check in bench.run().checks if check.check_name == "b_not_null"]
+    [failed] = [check for check in bench.shown().checks if check.check_name == "b_not_null"]
     assert failed.metadata["worst_group"].value == "src"
     assert len(failed.metadata["failing_rows_sample"].records) == 1
     assert bench.dq("rows", "t", "b_not_null", "--group", "src").stdout.split()[1:] == ["2,"]

@@ -97,7 +97,7 @@ def test_a_blocked_partition_keeps_its_last_good_rows(bench, stage):
         assert f"Partition {day(1)} is blocked by known" in report.errors[0]
         assert bench.sql("SELECT COUNT(*), COUNT(who) FROM v") == [(4, 4)]
         assert bench.sql("SELECT _reasons FROM quarantine") == [('["known"]',)] * 3
-        verdicts = {c.partition: c.passed for c in report.checks if c.check_name == "known"}
+        verdicts = {c.partition: c.passed for c in report.checks if c.check == "known"}
         assert verdicts == {day(1): False, day(2): True}
     assert bench.dq("accept", "t", day(1)).exit_code == 0
     assert bench.run(partition=day(1)).as_json()["published"] == 5
@@ -121,7 +121,7 @@ def test_a_partition_is_judged_by_its_own_rows_whatever_dedupe_makes_of_them(ben
     for n, lines in enumerate(["1,\n2,a", "3,a\n4,a", "1,b\n3,b"]):
         bench.write(f"in/o_{day(n)}.csv", f"id,who\n{lines}\n")
     report = bench.attempt(partition=f"{day(0)}..{day(2)}")
-    assert [(c.check_name, c.partition) for c in report.checks if not c.passed] == [
+    assert [(c.check, c.partition) for c in report.checks if not c.passed] == [
         ("who_not_null", day(0))
     ]
     assert bench.sql("SELECT id, who FROM judged_t ORDER BY 1") == [(1, "b"), (3, "b"), (4, "a")]

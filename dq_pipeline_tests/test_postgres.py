@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import duckdb
 import pytest
 
-from dq_pipeline.engine.runner import source_version
+from dq_pipeline.run.session import source_version
 from dq_pipeline.warehouse import postgres
 from dq_pipeline.warehouse.sql import sql
 from dq_pipeline_tests.stand_ins.postgres import PASSWORD

@@ -121,6 +121,6 @@ def test_one_pipeline_file_gives_the_same_answers_on_every_engine(on_engine):
         bench = on_engine(engine)
         report = towns(bench)
         held = bench.sql("SELECT _line, _reasons FROM quarantine ORDER BY 1")
-        verdicts = {one.check_name: one.description for one in report.checks}
+        verdicts = {one.check: one.description for one in report.checks}
         answers.append((report.as_json(), published(bench), held, verdicts))
     assert answers[1:] == answers[:1] * 2

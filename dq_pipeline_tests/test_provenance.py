@@ -50,7 +50,7 @@ def test_each_column_says_where_it_comes_from(bench):
     bench.pipeline(SETTINGS, "no,colour,note\n1,red,x\n")
 
     def lineage(*assets):
-        found = bench.run(only=dg.AssetSelection.assets(*assets)).facts["dagster/column_lineage"]
+        found = bench.shown(only=dg.AssetSelection.assets(*assets)).facts["dagster/column_lineage"]
         deps = found.deps_by_column.items()
         return {
             name: {f"{d.asset_key.path[-1]}.{d.column_name}" for d in own} for name, own in deps
@@ -76,7 +76,7 @@ def test_a_repaired_column_comes_from_all_that_its_repairs_read(bench):
         "price,code,zip,city,state\n3,x,1,,SP\n",
     )
     bench.run("u")
-    report = bench.run("t", only=dg.AssetSelection.assets("raw_t", "t"))
+    report = bench.shown("t", only=dg.AssetSelection.assets("raw_t", "t"))
     deps = report.facts["dagster/column_lineage"].deps_by_column
     found = {n: {f"{d.asset_key.path[-1]}.{d.column_name}" for d in deps[n]} for n in deps}
     assert found["price"] == found["total"] == {"raw_t.price", "raw_t.code"}

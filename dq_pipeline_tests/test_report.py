@@ -7,9 +7,10 @@ from datetime import timedelta
 import pytest
 
 from dq_pipeline.checks.formatting import percent
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.repair.grade import Grade
 from dq_pipeline.repair.record import Outcome
+from dq_pipeline.run import stages
+from dq_pipeline.run.session import writing
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.tools.report.repairs import certainty
 from dq_pipeline_tests.reports import report, states, text_of
@@ -114,8 +115,8 @@ def test_a_long_history_gives_a_small_page_with_its_age_and_limits(bench):
     )
     project = bench.project
     pipeline = project.pipelines["t"]
-    with writing(project, pipeline, utc_now() - timedelta(days=3)) as runner:
-        runner.record("raw", runner.check("raw", pipeline.all_checks)[1])
+    with writing(project, pipeline, utc_now() - timedelta(days=3)) as session:
+        stages.check(session, "raw", pipeline.all_checks)
     bench.sql("""INSERT INTO quality_results
         SELECT q.* REPLACE (evaluated_at - TO_HOURS(n) AS evaluated_at, 2 + n % 5 AS value)
         FROM quality_results AS q, UNNEST(RANGE(1, 9000)) AS hours(n)""")

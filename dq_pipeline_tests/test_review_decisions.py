@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from dq_pipeline.orchestration import stages
 from dq_pipeline.review.items import Refused
 from dq_pipeline.review.service import Cell, open_reviews
+from dq_pipeline.review.sync import ReviewSync
 from dq_pipeline_tests import scripted_models  # noqa: F401
 from dq_pipeline_tests.test_grading import grade, paints
 from dq_pipeline_tests.test_review import (
@@ -60,16 +60,16 @@ def test_a_suspected_spelling_is_one_item_and_a_run_reopens_nothing(bench, monke
     decide(client(bench), junk, "accept")
     decide(client(bench), narnia, "correct", "Toledo")
     seen = []
-    for name in ("send_findings_to_review", "send_fills_to_review", "send_quarantine_to_review"):
+    for name in ("send_findings", "send_fills", "send_quarantine"):
 
-        def watched(runner, put_items=getattr(stages, name)):  # noqa: B008
+        def watched(runner, put_items=getattr(ReviewSync, name)):  # noqa: B008
             put_items(runner)
             seen.append(items(bench))
             assert decide(client(bench), narnia, "correct", "Madrid").status_code == 409
 
-        monkeypatch.setattr(stages, name, watched)
+        monkeypatch.setattr(ReviewSync, name, watched)
     bench.run()
-    assert seen == [[], [], []]
+    assert seen == [[]] * 4  # The findings are followed by the fills, as they may hide a spelling.
     assert towns(bench)[:2] == [(None, None), ("Toledo", "review")]
     assert "Conflicts 1" in shown(client(bench).get("/"))
 

@@ -285,7 +285,7 @@ class TestWithAChatModel:
 
     def test_a_run_uses_the_built_in_evidence_until_the_model_is_back(self, bench):
         self.server.script = lambda _: chat_server.Response(500)
-        assert "stands in" in bench.run().facts["scan_notes"]
+        assert "stands in" in " ".join(bench.run().notes["scan_notes"])
         assert bench.sql("SELECT value, verdict FROM placeholders") == [("n/a", "placeholder")]
         self.server.script = self.answer
         assert [bench.run().facts["scan_calls"] for _ in range(2)] == [2, 0]

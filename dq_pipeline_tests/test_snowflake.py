@@ -11,8 +11,8 @@ from snowflake import connector
 
 from dq_pipeline import load_definitions
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.engine.runner import source_version
 from dq_pipeline.orchestration.resources import WarehouseResource
+from dq_pipeline.run.session import source_version
 from dq_pipeline.warehouse import lease, snowflake
 from dq_pipeline_tests import faults
 

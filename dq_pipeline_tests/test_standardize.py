@@ -96,7 +96,7 @@ def test_the_provinces_example_settles_its_misspellings_and_none_wrongly(bench):
     assert matched > 100
     assert matched / (matched + left) >= 0.95
     assert report.facts["duplicates"] == 12
-    counted = {record.data["source"] for record in report.facts["cells"].records}
+    counted = {record.data["source"] for record in bench.shown().facts["cells"].records}
     assert counted >= {"source", "matched", "copy", "ai_fill"}
 
 

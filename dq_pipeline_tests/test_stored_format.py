@@ -120,9 +120,9 @@ def test_files_that_the_first_release_misread_are_read_again(tmp_path, mode):
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(stored):
-    stored.sql("UPDATE dq_state SET content = '3' WHERE name = 'format'")
+    stored.sql("UPDATE dq_state SET content = '4' WHERE name = 'format'")
     stored.write("in/b.csv", "id\n9\n")
-    assert "stored format 3, and this release reads formats up to 2" in stored.attempt().errors[0]
+    assert "stored format 4, and this release reads formats up to 3" in stored.attempt().errors[0]
     assert stored.dq("check").exit_code == 1
     assert stored.sql("SELECT COUNT(*) FROM raw_t") == [(11,)]
 

@@ -1,14 +1,14 @@
 """The stored sample that the `builtin` models learn from."""
 
-import json
-
 import pytest
 
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.repair.audit import open_audit_items
 from dq_pipeline.repair.decisions import Decision, import_decisions
+from dq_pipeline.run.session import writing
 from dq_pipeline.state.ledger import utc_now
+from dq_pipeline_tests.test_grading import open_items
 from dq_pipeline_tests.test_stored_format import unpacked
+from dq_pipeline_tests.workbench import finding
 
 pytestmark = pytest.mark.slow
 
@@ -73,7 +73,7 @@ def test_a_column_under_audit_waits_for_a_retrain_which_warns(trained):
     trained.write("in/b.csv", known(40, 40))
     assert calls(trained) == 0
     assert "the certificate of kind lapses" in trained.dq("retrain", "t").stderr
-    assert trained.run().facts["kind/audit_labels"] == 0
+    assert trained.shown().facts["kind/audit_labels"] == 0
 
 
 def decide(bench, text, value, origin, action="correct"):
@@ -117,21 +117,31 @@ def test_cells_that_an_earlier_pipelines_model_wrote_are_not_learnt_from(bench):
     assert bench.sql(sampled) == [("apple",), ("saw",)]
 
 
-def test_a_column_certified_by_the_first_release_keeps_its_models_until_a_retrain(tmp_path):
-    """The archive also holds a later file, and what that release filled once it had arrived."""
+def test_the_first_releases_fills_stay_and_new_texts_need_todays_certificate(tmp_path):
+    """The archive also holds a later file."""
 
     def fills():
         cells = "note, topic, topic_judge_score, topic_prompt_hash"
-        found = bench.sql(f"SELECT {cells} FROM judged_t WHERE topic_source = 'ai_fill' ORDER BY 1")
-        return list(map(list, found))
+        return bench.sql(f"SELECT {cells} FROM judged_t WHERE topic_source = 'ai_fill' ORDER BY 1")
 
     bench = unpacked("format_1_builtin", tmp_path)
     before = fills()
     assert (calls(bench), fills()) == (0, before)
     bench.write("in/b.csv", (tmp_path / "b.csv").read_bytes())
-    bench.run()
-    assert fills() == json.loads((tmp_path / "fills_with_b.json").read_text())
-    assert len(fills()) > len(before) > 0
+    report = bench.run()
+    assert set(fills()) == set(before) != set()
+    assert report.facts["filler_calls"] > 0
+    assert "is not certified yet" in finding(report, "precision_certified")[1]
+    old_notes = {note for note, *_ in before}
+    assert open_items(bench) and old_notes.isdisjoint(item.input_text for item in open_items(bench))
     assert "the certificate of topic lapses" in bench.dq("retrain", "t").stderr
+    bench.run()
+    assert fills() == []
+
+
+def test_the_first_releases_fills_go_when_their_precision_is_raised(tmp_path):
+    bench = unpacked("format_1_builtin", tmp_path)
+    assert bench.run().facts["filled"] == 32
+    settings = tmp_path / "pipelines/t.yaml"
+    settings.write_text(settings.read_text().replace("85%", "95%"))
     assert bench.run().facts["filled"] == 0
-    assert bench.sql("SELECT COUNT(bar) FROM dq_verdicts") > [(0,)]

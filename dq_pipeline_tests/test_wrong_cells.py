@@ -5,8 +5,8 @@ from datetime import datetime
 
 import pytest
 
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.repair.decisions import Decision, import_decisions
+from dq_pipeline.run.session import writing
 from dq_pipeline_tests.workbench import finding
 
 BY_ZIP = "key: id\ncolumns: {city: {repair: {by: zip}}}"

@@ -1,11 +1,13 @@
-"""A project in a temporary folder, driven through Dagster and the real command."""
+"""A project in a temporary folder, driven through its stages, Dagster or the real command."""
 
 import json
 import os
 import textwrap
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from functools import cache, partial
+from types import SimpleNamespace
+from uuid import uuid4
 
 import dagster as dg
 import duckdb
@@ -14,11 +16,16 @@ from click.testing import CliRunner
 from sqlglot import exp
 
 from dq_pipeline.cli import main
-from dq_pipeline.orchestration.definitions import job_name, project_definitions
-from dq_pipeline.orchestration.partitions import tags_of_runs
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.orchestration.definitions import project_definitions
+from dq_pipeline.orchestration.keys import job_name
+from dq_pipeline.orchestration.partitions import asked_for, single_partition, tags_of_runs
 from dq_pipeline.orchestration.resources import FULL_REFRESH_TAG
-from dq_pipeline.orchestration.run import execute
+from dq_pipeline.orchestration.run import QUIET, execute
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, RunReport
+from dq_pipeline.run.session import Session, open_store
+from dq_pipeline.run.stages import build_all
 from dq_pipeline.state.store import Store
 from dq_pipeline.tools.scaffold import write_project
 from dq_pipeline.warehouse.duckdb import _CONFIG
@@ -31,6 +38,7 @@ class Workbench:
         self.warehouse = warehouse or {"type": "duckdb", "path": "test.duckdb"}
         self.statements = []
         self.keeps_file_open = True
+        self.in_dagster = False
         self.target()
 
     @classmethod
@@ -76,22 +84,33 @@ class Workbench:
         return CliRunner().invoke(main, arguments, catch_exceptions=False)
 
     def attempt(self, name=None, only=None, full_refresh=False, partition=None):
-        """Run the pipeline's job, or only a selection, on a Dagster instance in memory."""
+        """Run a pipeline's stages. A selection, or `in_dagster`, runs them through Dagster."""
+        project, pipeline, runs = self._runs(name, full_refresh, partition)
+        with self._file_kept_open(project.target.warehouse):
+            if only is not None or self.in_dagster:
+                return execute(_job(project, pipeline, only), pipeline, _empty_instance(), runs)
+            report = RunReport(pipeline.name)
+            for tags in runs:
+                report.add_run(*_stages(project, pipeline, full_refresh, asked_for(tags)))
+            return report
+
+    def shown(self, name=None, only=None, partition=None):
+        """Run through Dagster. Gives its check evaluations, and all its assets' metadata."""
+        project, pipeline, [tags] = self._runs(name, False, partition)
+        job, key = _job(project, pipeline, only), single_partition(tags)
+        result = job.execute_in_process(QUIET, _empty_instance(), key, tags=tags)
+        events = (event.materialization for event in result.get_asset_materialization_events())
+        facts = {name: entry.value for event in events for name, entry in event.metadata.items()}
+        return SimpleNamespace(checks=result.get_asset_check_evaluations(), facts=facts)
+
+    def _runs(self, name, full_refresh, partition):
         project = self.project
         pipeline = project.select([name] if name else [])[0]
-        definitions = project_definitions(project)
-        job = job_name(pipeline.name)
-        if only is not None:
-            job = "selection"
-            jobs = [dg.define_asset_job(job, only)]
-            definitions = dg.Definitions.merge(definitions, dg.Definitions(jobs=jobs))
         tags = {FULL_REFRESH_TAG: "true"} if full_refresh else {}
         ends = partition and partition.split("..")
         asked = ends and (ends[0], ends[-1])
         runs = tags_of_runs(project, pipeline, asked, full_refresh=full_refresh)
-        job = definitions.resolve_job_def(job)
-        with self._file_kept_open(project.target.warehouse):
-            return execute(job, pipeline, _empty_instance(), [tags | own for own in runs])
+        return project, pipeline, [tags | own for own in runs]
 
     @contextmanager
     def _file_kept_open(self, warehouse):
@@ -153,6 +172,37 @@ class Workbench:
             warehouse.release()
 
 
+def _job(project, pipeline, only):
+    definitions = project_definitions(project)
+    if only is None:
+        return definitions.resolve_job_def(job_name(pipeline.name))
+    selection = dg.Definitions(jobs=[dg.define_asset_job("selection", only)])
+    return dg.Definitions.merge(definitions, selection).resolve_job_def("selection")
+
+
+def _stages(project, pipeline, full_refresh, asked):
+    """The results and the errors of one run."""
+    results = []
+    try:
+        with (
+            project.target.warehouse.open({"pipeline": pipeline.name}) as warehouse,
+            warehouse.hold(project.lock_name(pipeline)) as confirm,
+        ):
+            run_id = str(uuid4())
+            store = open_store(
+                project, pipeline, warehouse, run_id, confirm, full_refresh=full_refresh
+            )
+            new_session = partial(
+                Session, project, pipeline, store, full_refresh=full_refresh, asked=asked
+            )
+            for result in build_all(pipeline, new_session):
+                results.append(result)
+    except (DqError, OSError) as error:
+        return results, [str(error)]
+    last = results[-1]
+    return results, [last.error or BLOCKED_BY_A_CHECK] if last.error or last.is_blocked else []
+
+
 _shared_instance = cache(dg.DagsterInstance.ephemeral)
 
 
@@ -165,5 +215,5 @@ def _empty_instance():
 
 def finding(report, check):
     """A check's status and message in a run."""
-    [found] = [one for one in report.checks if one.check_name == check]
-    return found.metadata["status"].value, found.description
+    [found] = [one for one in report.checks if one.check == check]
+    return found.status, found.description

@@ -21,8 +21,8 @@ URL = os.environ.get("FLIGHTS_URL")
 
 def dq(file):
     from dq_pipeline.checks.base import CHECKS
-    from dq_pipeline.engine.runner import reading
     from dq_pipeline.project.project import Project
+    from dq_pipeline.run.session import reading
     from dq_pipeline.warehouse.base import WAREHOUSES
 
     assert CHECKS.kinds and WAREHOUSES.kinds  # Reading a catalog imports its modules.
@@ -50,9 +50,7 @@ def dq(file):
         [watch] = project.select([])
         with reading(project, watch) as runner:
             _, results = runner.check("raw", watch.checks_by_stage["raw"][1:])
-        return {
-            result.check: {"pass": True, "fail": False}[result.finding.status] for result in results
-        }
+        return {result.check: {"pass": True, "fail": False}[result.status] for result in results}
 
     return work
 

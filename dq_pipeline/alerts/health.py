@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from dq_pipeline.alerts.problem import FILE, LOCATION, RUN, SCHEDULE, STEP, Problem
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.formatting import utc_time
-from dq_pipeline.checks.result import Result
+from dq_pipeline.checks.result import Result, worst_first
 from dq_pipeline.project.broken import BrokenPipeline, text_version
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
@@ -175,7 +175,7 @@ class Health(BaseModel):
         results = step.results
         if self._run_stoppers and not step.builds:
             # Checks alone saw the table from before the pipeline stopped, or no table.
-            results = [r for r in results if r.stage != "judged" and r.finding.status != "error"]
+            results = [r for r in results if r.stage != "judged" and r.status != "error"]
         for check in pipeline.all_checks:
             if its_results := [result for result in results if result.check == check.name]:
                 self._after_check(pipeline, check, its_results)
@@ -234,7 +234,7 @@ class Health(BaseModel):
         by_partition: dict[str | None, list[Result]] = defaultdict(list)
         for result in results:
             # A skip changes no verdict, unless the rows that failed are gone.
-            if result.finding.status != "skipped" or result.finding.rows == 0 or unit == "delivery":
+            if result.status != "skipped" or result.rows == 0 or unit == "delivery":
                 by_partition[result.partition].append(result)
         if not by_partition:
             return
@@ -248,12 +248,11 @@ class Health(BaseModel):
         for warning in warnings:
             warning.is_past, warning.rows = True, []
         self.forget(warnings[:-_PAST_WARNINGS_KEPT])
-        unpassed = (r for r in results if r.failed or r.finding.status == "warn")
-        for at, result in enumerate(sorted(unpassed, key=lambda result: result.rank)):
+        for at, result in enumerate(worst_first(r for r in results if not r.passed)):
             problem = Problem.of_check(check, result)
             problem.rows = problem.rows if at < _PROBLEMS_WITH_ROWS else []
             self.problems.setdefault(problem.subject, problem)
-        statuses = {result.finding.status for result in results}
+        statuses = {result.status for result in results}
         others = [name for name in self.judged if name != check.name]
         self.judged = (
             others if statuses <= {"skipped", "measured"} else sorted([*others, check.name])

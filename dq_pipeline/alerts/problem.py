@@ -63,29 +63,22 @@ class Problem(BaseModel):
 
     @classmethod
     def of_check(cls, check: Check, result: Result) -> "Problem":
-        finding, examples = result.finding, result.examples
-        is_error = finding.status == "error"
-        file = None
-        if check.per == "delivery" and result.failed and result.group:
-            # With `by`, the group has more after the file's name. The message starts with the name.
-            file = finding.message.partition(": ")[0] if check.by else result.group
-        part = result.partition or file
+        """Each delivery that fails is a problem of its own, and a warning is the check's."""
+        file = result.delivery if result.failed else None
+        part, examples = result.partition or file, result.examples
         rows = (
             ", ".join(f"{name}={cell}" for name, cell in zip(examples.columns, row, strict=True))
             for row in (examples.rows if examples else ())
             if examples
         )
-        summary = (
-            f"could not be evaluated; {_SEE_THE_RUN}" if is_error else check.without_cells(finding)
-        )
-        summary, detail = (text.removeprefix(f"{file}: ") for text in (summary, finding.message))
+        about = f"{result.delivery}: " if result.delivery and not file else ""
         return cls(
             subject=f"{check.name} [{part}]" if part else check.name,
-            summary=summary,
-            detail="" if detail == summary else detail[:_LONGEST_DETAIL],
+            summary=about + result.summary,
+            detail=result.detail and (about + result.detail)[:_LONGEST_DETAIL],
             severity="fail" if result.failed else "warn",
             check=check.name,
-            is_error=is_error,
+            is_error=result.status == "error",
             is_silent=not check.notify and not (check.block and result.partition and result.failed),
             partition=result.partition,
             file=file,
@@ -109,7 +102,7 @@ def _without_cells(error: BaseException) -> str:
         if isinstance(cause, WarehouseError) and not isinstance(cause, WarehouseUnavailable):
             own_words = str(error).partition(str(cause))[0] if str(cause) in str(error) else ""
             return f"{own_words}the warehouse refused a statement; {_SEE_THE_RUN}"
-        if isinstance(cause, ValueError) and "'" in str(error):  # A value could not be read.
+        if isinstance(cause, ValueError):  # A value could not be read.
             without_value = re.sub(r"'.*'", "'…'", str(error), flags=re.DOTALL)
             return f"{without_value.removesuffix('.')}; {_SEE_THE_RUN}"[:_LONGEST_DETAIL]
     return str(error)[:_LONGEST_DETAIL]

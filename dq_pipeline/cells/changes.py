@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText, stored_table
 from dq_pipeline.warehouse.sql import Columns, Sql, cast, column, constant_rows, select, union_all
 
 _QUERIES_AT_ONCE = 10
@@ -23,9 +23,9 @@ class Change(NamedTuple):
 
 
 _WITHOUT_STEP = [name for name in Change._fields if name != "step"]
-CHANGES = Ledger("changes", Change)
+CHANGES = Ledger("changes", Change, UserText(messages=["reason"]))
 """The changes to published and quarantined rows. It goes through the gate with those rows."""
-CLEAN_CHANGES = "dq_clean_changes"
+CLEAN_CHANGES = stored_table("dq_clean_changes", UserText(messages=["reason"]))
 """The changes to the clean table's rows, each with the version of the build that logged it."""
 CLEAN_CHANGE_COLUMNS: Columns = {**CHANGES.columns, "build": "integer"}
 

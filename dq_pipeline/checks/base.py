@@ -15,9 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from dq_pipeline.checks.formatting import figure
 from dq_pipeline.checks.plan import aggregate
-from dq_pipeline.checks.result import Finding, TableStage
+from dq_pipeline.checks.result import Result, Status, TableStage
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.config.errors import nearest
 from dq_pipeline.config.fingerprint import fingerprint
@@ -69,8 +68,6 @@ class Check(Pluggable):
     uses_window: ClassVar[bool] = True
     spans_table: ClassVar[bool] = True
     """With `partitions`, the default of `whole_table`."""
-    quotes_cells: ClassVar[bool] = True
-    """Whether the check's messages may quote a cell. Alerts leave such messages out."""
     gives_a_cell: ClassVar[bool] = False
     """Whether the check's value is a cell's value, as a maximum is."""
 
@@ -153,16 +150,15 @@ class Check(Pluggable):
         summary = (type(self).__doc__ or "").split("\n")[0]
         return self.description or (f"{self.subject}: {summary}" if self.subject else summary)
 
-    def without_cells(self, finding: Finding) -> str:
-        """Return the finding in words that quote no cell, for an alert."""
-        if self.quotes_cells:
-            return f"problems: {figure(finding.value or 0)}; tolerated: 0"
-        return finding.message
+    def result(self, status: Status, summary: str) -> Result:
+        """A result that the check gets without being evaluated."""
+        return Result(status, summary, check=self.name, stage=self.stage)
 
     def signature(self) -> str:
         """A fingerprint that changes whenever the same rows could get another verdict."""
         settings = self.model_dump(exclude={"description", "notify"}, warnings=False)
         version = filter(None, [self.plugin_version])
+        # Stored verdicts hang on the class's name, so a built-in class is never renamed.
         return fingerprint(type(self).__name__, self._subject, self._optional, settings, *version)
 
     def scope(self, context: Context, relation: Relation) -> Scope:
@@ -187,7 +183,7 @@ class Check(Pluggable):
         return None
 
     @abstractmethod
-    def conclude(self, scope: Scope, figures: Figures) -> Finding: ...
+    def conclude(self, scope: Scope, figures: Figures) -> Result: ...
 
 
 CHECKS: Catalog[Check] = Catalog("check", "dq_pipeline.checks")

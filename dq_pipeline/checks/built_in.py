@@ -1,15 +1,15 @@
 """Checks of loading and cleaning that a pipeline gets without asking."""
 
 import json
-import re
 from collections.abc import Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 
 from dq_pipeline.cells.changes import CHANGES, CLEAN_CHANGES
 from dq_pipeline.cells.faults import is_unreadable
 from dq_pipeline.checks.base import Check, Figures
-from dq_pipeline.checks.result import Finding, Status
-from dq_pipeline.checks.row_rule import RowRule
+from dq_pipeline.checks.result import Result, Status
+from dq_pipeline.checks.row_rule import Remark, RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.clean.spellings import SPELLINGS
@@ -19,52 +19,51 @@ from dq_pipeline.sources.deliveries import Deliveries
 from dq_pipeline.warehouse.sql import Sql, sql
 
 UNPARSED_LINE = "unparsed_line"
+
+_LISTED = 10
 _IF_INTENDED = "If that is right, make it `optional` or list its header in `also_named`."
 
 
-def listing(problems: Sequence[str], status: Status, all_well: str) -> Finding:
-    """A finding that counts problems and quotes the first few."""
+def listing(problems: Sequence[str], status: Status, all_well: str) -> Result:
+    """A result that counts problems which quote no cell, and gives the first few."""
     if not problems:
-        return Finding("pass", all_well, 0)
-    more = f"\n… and {len(problems) - 10:,} more." if len(problems) > 10 else ""
-    return Finding(status, "\n".join(problems[:10]) + more, len(problems))
+        return Result("pass", all_well, 0)
+    more = f"\n… and {len(problems) - _LISTED:,} more." if problems[_LISTED:] else ""
+    return Result(status, "\n".join(problems[:_LISTED]) + more, len(problems))
 
 
 class SourceReadable(Check):
     """The source table exists and can be read."""
 
-    quotes_cells = False
-
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
-        return Finding("pass", f"{scope.relation.label} has {len(scope.relation.columns)} columns")
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
+        return Result("pass", f"{scope.relation.label} has {len(scope.relation.columns)} columns")
 
 
 class FilesReadable(Check):
     """Every file could be read. One that cannot is left out, and the others load."""
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         loaded = RawBuild.last(scope.context.store)
         if loaded is None:
-            return Finding("skipped", "nothing has been loaded")
-        return listing(loaded.failures, "fail", f"files read: {loaded.files:,}")
-
-    def without_cells(self, finding: Finding) -> str:
-        """Keep only the files' names, because the cause after each name may quote a line."""
-        names = re.findall(r"^[^:\n]+?\.\w+(?=[: ])", finding.message, re.MULTILINE)
-        return f"files that cannot be read: {finding.value or 0:,.0f} ({', '.join(names)})"
+            return Result("skipped", "nothing has been loaded")
+        causes = [cause for _, cause in loaded.failures]
+        listed = listing(causes, "fail", f"files read: {loaded.files:,}")
+        if not causes:
+            return listed
+        names = ", ".join(name for name, _ in loaded.failures[:_LISTED])
+        summary = f"files that cannot be read: {len(causes):,} ({names})"
+        return replace(listed, summary=summary, detail=listed.summary)
 
 
 class ColumnsPresent(Check):
     """Each file has the listed columns. In one that lacks a column, its cells are empty."""
-
-    quotes_cells = False
 
     mode: str
     required: dict[str, list[str]]
     """By column, the headers under which it may arrive."""
     optional: dict[str, list[str]]
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         deliveries = Deliveries.of(scope.context.store, self.mode)
         load_events = [
             deliveries.load_events[load] for load in (*deliveries.current(), *deliveries.held())
@@ -92,9 +91,7 @@ class ColumnsPresent(Check):
 class SnapshotCounts(Check):
     """The snapshot that arrived last is the one that counts."""
 
-    quotes_cells = False
-
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         store = scope.context.store
         deliveries = Deliveries.of(store, "snapshot")
         problems = [
@@ -110,11 +107,9 @@ class SnapshotCounts(Check):
 class DeliverySize(Check):
     """No replacement or snapshot has under half the rows of the one before, unless accepted."""
 
-    quotes_cells = False
-
     mode: str
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         store = scope.context.store
         advice = f"If that is right, run `dq accept {store.pipeline}`; if not, `dq unload`."
         shrinkages = [f"{one}. {advice}" for one in Deliveries.of(store, self.mode).shrinkages()]
@@ -124,9 +119,7 @@ class DeliverySize(Check):
 class NoPartition(Check):
     """Every row belongs to a partition."""
 
-    quotes_cells = False
-
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         return listing(scope.context.undated(), "warn", "every row has a partition")
 
 
@@ -142,13 +135,13 @@ class UnparsedLine(RowRule):
     def broken(self, scope: Scope) -> Sql:
         return self.breaks(scope)
 
-    def first_failure(self, scope: Scope) -> str:
+    def first_failure(self, scope: Scope) -> Remark:
         first = sql(
             "SELECT _file, _line FROM $raw AS t WHERE _unparsed IS NOT NULL ORDER BY 1, 2 LIMIT 1",
             raw=scope.relation.source,
         )
         [(file, line)] = scope.context.store.warehouse.rows(first)
-        return f"The first is {file}:{line}."
+        return Remark(f"The first is {file}:{line}.")
 
 
 class TypeHolds(RowRule):
@@ -156,10 +149,6 @@ class TypeHolds(RowRule):
 
     counted = "unreadable values"
     uses_window = False
-    quotes_cells = True
-
-    def without_cells(self, finding: Finding) -> str:
-        return finding.message.partition(". ")[0]  # An example follows the count.
 
     def breaks(self, scope: Scope) -> Sql:
         return is_unreadable(self.subject or "")
@@ -167,7 +156,7 @@ class TypeHolds(RowRule):
     def broken(self, scope: Scope) -> Sql:
         return self.breaks(scope)
 
-    def first_failure(self, scope: Scope) -> str:
+    def first_failure(self, scope: Scope) -> Remark:
         store = scope.context.store
         first = sql(
             """SELECT t._file, t._line, c.before, c.source, c.reason FROM $clean AS t
@@ -181,19 +170,25 @@ class TypeHolds(RowRule):
         for file, line, text, source, reason in store.warehouse.rows(first):
             place = f"{file}:{line}" if line else file
             if source == "computed":
-                return f"{place}: `{reason}` gives no {scope.type()}."
+                return Remark(f"`{reason}` gives no {scope.type()}.", place)
             same = sql(
                 "column_name = $name AND TRIM(typed) = TRIM($text)", name=self.subject, text=text
             )
             spellings = store.read(SPELLINGS, store.query(SPELLINGS).where(same))
             problem = next((s.problem for s in spellings if s.problem), f"is not a {scope.type()}")
-            return f"{place}: '{text[:80]}' {problem}."
-        return ""
+            return Remark(f"'{text[:80]}' {problem}.", place)
+        return Remark()
 
 
 class CorrectionsApply(Check):
     """Every correction finds its row, is allowed, and was written for what the source holds."""
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         built = CleanBuild.last(scope.context.store)
-        return listing(built.correction_problems if built else [], "warn", "all corrections apply")
+        problems = built.correction_problems if built else []
+        listed = listing([problem for _, problem in problems], "warn", "all corrections apply")
+        if not problems:
+            return listed
+        summary = f"problems: {len(problems):,}; tolerated: 0"
+        places = list(dict.fromkeys(place for place, _ in problems[:_LISTED]))
+        return replace(listed, summary=summary, detail=listed.summary, places=places)

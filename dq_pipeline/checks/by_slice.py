@@ -1,8 +1,8 @@
 """Checking deliveries or partitions, each by itself, with one query for many."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 
 from dq_pipeline.checks.base import Check
@@ -11,21 +11,10 @@ from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.checks.slice import Slice
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.sources.slices import SlicedRows, SliceKeys
 from dq_pipeline.warehouse.base import WarehouseUnavailable
-from dq_pipeline.warehouse.sql import Relation, Sql
 
-SliceKeys = tuple[str, ...]
 _MOST_AT_ONCE = 500
-
-
-@dataclass(frozen=True)
-class SlicedRows:
-    """How to read the rows of several slices, given the slices' keys."""
-
-    of: Callable[[SliceKeys], Relation]
-    """Gives the rows of the slices."""
-    key: Callable[[SliceKeys], Sql]
-    """Gives the SQL for the key of the slice that a row is in."""
 
 
 class SliceFigures:

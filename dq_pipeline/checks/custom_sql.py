@@ -7,7 +7,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 
 from dq_pipeline.checks.base import Figures
 from dq_pipeline.checks.measure import Measure
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.settings import mistake
@@ -56,11 +56,11 @@ class CustomSql(Measure, name="sql"):
     def evidence(self, scope: Scope) -> Sql:
         return self.measure(scope)
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         first_two = sql("SELECT * FROM $query AS q LIMIT 2", query=self.measure(scope))
         rows = scope.context.store.warehouse.rows(first_two)
         if rows in ([], [(None,)]):
-            return Finding("skipped", "the query gave no value")
+            return Result("skipped", "the query gave no value")
         if len(rows) > 1 or len(rows[0]) > 1 or not isinstance(rows[0][0], int | float | Decimal):
             raise DqError("The query must return one row with one number.")
         return self.judged(scope, rows[0][0], None)

@@ -11,7 +11,7 @@ from dq_pipeline.checks.distributions import Sketch, chance, distance, shares, s
 from dq_pipeline.checks.formatting import figure
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.periods import edges
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Context, Scope, Since
 from dq_pipeline.checks.series import Series, on_clock
 from dq_pipeline.config.errors import DqError
@@ -49,7 +49,7 @@ class Drift(Measure, name="drift"):
     def figures(self, scope: Scope) -> dict[str, Sql]:
         return {}
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         if self.period:
             return self._of_last_period(scope)
         assert scope.slice
@@ -57,10 +57,10 @@ class Drift(Measure, name="drift"):
         before = self._of_earlier_slices(scope, now)
         value = distance(now, before) if now.rows and before.rows else None
         series = None if value is None else self.series(scope, value, now.rows)
-        finding = self._compared(now, before, series, "")
-        return replace(finding, details=finding.details | {"sketch": now.model_dump_json()})
+        result = self._compared(now, before, series, "")
+        return replace(result, chart=result.chart | {"sketch": now.model_dump_json()})
 
-    def details(self, scope: Scope, value: float, sketch: str | None) -> dict[str, Any]:
+    def chart(self, scope: Scope, value: float, sketch: str | None) -> dict[str, Any]:
         now = Sketch.model_validate_json(sketch or "{}")
         before = self._of_earlier_slices(scope, now)
         return {"shares": shares(now, before)} if now.rows and before.rows else {}
@@ -72,7 +72,7 @@ class Drift(Measure, name="drift"):
         # A sketch from before the column changed its type cannot be compared.
         return Sketch.pooled([one for one in earlier if bool(one.numbers) == bool(now.numbers)])
 
-    def _of_last_period(self, scope: Scope) -> Finding:
+    def _of_last_period(self, scope: Scope) -> Result:
         assert self.period
         context, time = scope.context, scope.time(self.time)
         times = edges(self.period, context.now, context.timezone)
@@ -100,15 +100,15 @@ class Drift(Measure, name="drift"):
         )
         return sketches(scope.context.store.warehouse, values, of_numbers=of_numbers)
 
-    def _compared(self, now: Sketch, before: Sketch, series: Series | None, when: str) -> Finding:
+    def _compared(self, now: Sketch, before: Sketch, series: Series | None, when: str) -> Result:
         if not now.rows:
-            return Finding("skipped", f"no values to compare{when}", rows=0)
+            return Result("skipped", f"no values to compare{when}", rows=0)
         if not before.rows:
-            return Finding("skipped", f"nothing earlier to compare with{when}", rows=now.rows)
+            return Result("skipped", f"nothing earlier to compare with{when}", rows=now.rows)
         value, noise = round(distance(now, before), 9), chance(now, before)
         message = f"{self.label} is {figure(round(value, 3))}{when}"
-        finding = self.against_limits(message, value, now.rows, series)
-        if finding.status in ("warn", "fail") and value <= noise:
+        result = self.against_limits(message, value, now.rows, series)
+        if result.status in ("warn", "fail") and value <= noise:
             why = f"; with {now.rows:,} rows, chance alone gives up to {min(noise, 1):.2f}"
-            finding = replace(finding, status="skipped", message=finding.message + why, badness=0)
-        return replace(finding, details=finding.details | {"shares": shares(now, before)})
+            result = replace(result, status="skipped", summary=result.summary + why, badness=0)
+        return replace(result, chart=result.chart | {"shares": shares(now, before)})

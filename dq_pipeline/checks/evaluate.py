@@ -15,8 +15,8 @@ from sqlglot import exp
 
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.plan import aggregate, reads_own_row_only, rows_where
-from dq_pipeline.checks.result import Finding, Result
-from dq_pipeline.checks.row_rule import RowRule
+from dq_pipeline.checks.result import NOT_EVALUATED, Result
+from dq_pipeline.checks.row_rule import Remark, RowRule
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.checks.sensitive import without_quoted_cells, without_sensitive
 from dq_pipeline.config.errors import DqError
@@ -56,7 +56,7 @@ def measure(checks: Sequence[Scoped], *, few_rows: bool = False, slices: int = 1
 
 
 def conclude(
-    check: Check, scope: Scope, groups: Groups | DqError, first_failure: str | None = None
+    check: Check, scope: Scope, groups: Groups | DqError, first_failure: Remark | None = None
 ) -> list[Result]:
     """Return one result for each group. Pass `first_failure`, if known, to save its query."""
     try:
@@ -67,12 +67,11 @@ def conclude(
         results = []
         for name in sorted(groups, key=lambda name: name or ""):
             group = name if scope.by else scope.group
-            finding = check.conclude(replace(scope, group=group), groups[name])
-            if isinstance(check, RowRule) and finding.failing_rows:
-                more = check.first_failure(scope) if first_failure is None else first_failure
-                finding = replace(finding, message=". ".join(filter(None, [finding.message, more])))
-            finding = without_sensitive(check, finding, scope.context.sensitive)
-            results.append(Result(check.name, check.stage, group, finding))
+            result = check.conclude(replace(scope, group=group), groups[name])
+            if isinstance(check, RowRule) and result.failing_rows:
+                result = (first_failure or check.first_failure(scope)).added_to(result)
+            result = without_sensitive(check, result, scope.context.sensitive)
+            results.append(replace(result, check=check.name, stage=check.stage, group=group))
         return results
     except WarehouseUnavailable:
         raise
@@ -82,7 +81,7 @@ def conclude(
 
 def errored(check: Check, error: Exception, context: Context) -> Result:
     message = without_quoted_cells(error) if context.sensitive else str(error)
-    return Result(check.name, check.stage, None, Finding("error", message))
+    return replace(check.result("error", NOT_EVALUATED), detail=message)
 
 
 def failing_rows(
@@ -164,3 +163,9 @@ def _by_group(scope: Scope, places: Mapping[str, int], rows: Iterable[Row]) -> G
         elif figures.get("rows", not scope.by):
             groups[row[0]] = figures
     return groups
+
+
+def blocking_failures(results: Iterable[Result], checks: Iterable[Check]) -> dict[str, str]:
+    """By name, the finding of each of these checks that blocks and has failed."""
+    blocking = {check.name for check in checks if check.block}
+    return {r.check: r.detail or r.summary for r in results if r.failed and r.check in blocking}

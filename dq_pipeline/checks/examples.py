@@ -1,4 +1,4 @@
-"""A few failing rows, to show beside a result."""
+"""The evidence beside a result: a few failing rows, and the SQL that finds them all."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -13,17 +13,36 @@ from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.sensitive import masked
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
+from dq_pipeline.state.changeset import sql_for_people
+from dq_pipeline.warehouse.sql import Sql
 
 ROWS_SHOWN = 5
 COLUMNS_SHOWN = 40
 CELL_LENGTH = 200
 
 
+def with_evidence(
+    check: Check, scope: Scope, result: Result, known: Examples | None = None
+) -> Result:
+    """Add examples and a query to a warning or a failure."""
+    if result.passed:
+        return result
+    result = with_examples(check, scope, result, known)
+    with suppress(DqError):  # The verdict already says why its SQL cannot run.
+        names = [name for name in scope.relation.columns if name != "_faults"]
+        if isinstance(check, RowRule):
+            query: Sql | None = failing_rows(check, scope, result.group, names)
+        else:
+            query = check.evidence(scope)
+        return replace(result, query=sql_for_people(scope.context.store, query) if query else None)
+    return result
+
+
 def with_examples(
     check: Check, scope: Scope, result: Result, known: Examples | None = None
 ) -> Result:
     """Add a few failing rows to the result, if it is a row rule's warning or failure."""
-    has_rows = result.finding.status in ("warn", "fail") and result.finding.failing_rows
+    has_rows = result.status in ("warn", "fail") and result.failing_rows
     if not (isinstance(check, RowRule) and has_rows):
         return result
     if known and known.group == result.group:

@@ -12,7 +12,7 @@ from dq_pipeline.checks.formatting import Number, duration, written_duration
 from dq_pipeline.checks.limits import Bounds
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.plan import aggregate
-from dq_pipeline.checks.result import Finding, Status
+from dq_pipeline.checks.result import Result, Status
 from dq_pipeline.checks.scope import Context, Scope, Since
 from dq_pipeline.checks.whole_table import refuse_row_options
 from dq_pipeline.config.settings import switched
@@ -68,7 +68,7 @@ class Freshness(Measure, name="freshness"):
         future = sql("$time > $now", time=scope.time(), now=scope.context.now)
         return super().figures(scope) | {"future": scope.count(future)}
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         if not self.subject:
             return self._since_last_write(scope)
         rows, latest = int(figures["rows"] or 0), figures["value"]
@@ -78,26 +78,24 @@ class Freshness(Measure, name="freshness"):
             [(latest, more)] = scope.context.store.warehouse.rows(query)
             rows += int(more or 0)
         if isinstance(latest, datetime):
-            finding = self.judged(scope, self._age(scope, min(latest, scope.context.now)), rows)
+            result = self.judged(scope, self._age(scope, min(latest, scope.context.now)), rows)
         else:
             status: Status = "fail" if self.fail else "warn" if self.warn else "skipped"
-            finding = Finding(status, "no row has a time that has passed", rows=rows)
+            result = Result(status, "no row has a time that has passed", rows=rows)
         if self.ignore_future and (future := figures["future"]):
-            return replace(
-                finding, message=f"{finding.message}; ignored {future:,} dated in the future"
-            )
-        return finding
+            return result.followed_by(f"; ignored {future:,} dated in the future")
+        return result
 
     def _age(self, scope: Scope, since: datetime) -> float:
         now, zone = scope.context.now, scope.context.timezone
         hours = self.business_hours
         return hours.seconds_between(since, now, zone) if hours else (now - since).total_seconds()
 
-    def _since_last_write(self, scope: Scope) -> Finding:
+    def _since_last_write(self, scope: Scope) -> Result:
         now = scope.context.now
         written = scope.origin.last_write(now)
         if written.at is None:
-            return Finding("skipped", written.evidence)
+            return Result("skipped", written.evidence)
         # A write can follow the evaluation's time: by `--at`, or by the warehouse's clock.
-        finding = self.judged(scope, self._age(scope, min(written.at, now)), None)
-        return replace(finding, message=f"{finding.message} ({written.evidence})")
+        result = self.judged(scope, self._age(scope, min(written.at, now)), None)
+        return result.followed_by(f" ({written.evidence})")

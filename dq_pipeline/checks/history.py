@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from dq_pipeline.checks.result import Result
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import column, is_in, select, sql
 
@@ -25,9 +25,12 @@ class Evaluation(NamedTuple):
     """The fingerprint of the check's settings and of the table that it saw."""
     partition: str | None
     pipeline: str
+    delivery: str | None = None
 
 
-HISTORY = Ledger("quality_results", Evaluation, added=("partition", "pipeline"))
+HISTORY = Ledger(
+    "quality_results", Evaluation, UserText(messages=["message"], labels=["group_value"])
+)
 _LOOK_BACK = timedelta(days=400)
 _MOST_READ = 200_000
 
@@ -42,14 +45,15 @@ def record(
             result.check,
             result.stage,
             result.group,
-            result.finding.status,
-            result.finding.value,
-            result.finding.rows,
-            result.finding.failing_rows,
-            result.finding.message,
+            result.status,
+            result.value,
+            result.rows,
+            result.failing_rows,
+            result.message,
             builds[result.check],
             result.partition,
             store.pipeline,
+            result.delivery,
         )
         for result in results
     ]

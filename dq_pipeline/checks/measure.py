@@ -11,7 +11,7 @@ from dq_pipeline.checks.anomaly import Point
 from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.formatting import Number, figure
 from dq_pipeline.checks.limits import Anomaly, Bounds, Limit
-from dq_pipeline.checks.result import Finding, Status
+from dq_pipeline.checks.result import Result, Status
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.checks.series import Series, recorded_runs
 from dq_pipeline.config.settings import mistake
@@ -27,7 +27,6 @@ class Measure(Check):
     """As `warn`."""
 
     spans_table = False
-    quotes_cells = False
     grows_with_rows: ClassVar[bool] = False
     """If true, a table's partition is not judged until its period has ended."""
     judges_no_rows: ClassVar[bool] = False
@@ -69,19 +68,19 @@ class Measure(Check):
     def figures(self, scope: Scope) -> dict[str, Sql]:
         return {"rows": scope.count(), "value": self.measure(scope)}
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         rows = int(figures["rows"] or 0)
         if not rows and not self.judges_no_rows:
-            return Finding("skipped", "no rows to check", rows=0)
+            return Result("skipped", "no rows to check", rows=0)
         if figures["value"] is None:
-            return Finding("skipped", "no values to measure", rows=rows)
+            return Result("skipped", "no values to measure", rows=rows)
         exact = figures.get("exact")
         return self.judged(scope, figures["value"] if exact is None else exact, rows)
 
-    def judged(self, scope: Scope, value: float | Decimal, rows: int | None) -> Finding:
+    def judged(self, scope: Scope, value: float | Decimal, rows: int | None) -> Result:
         message = f"{self.label} is {self.shown(value)}"
         if self.grows_with_rows and scope.slice and scope.slice.is_growing:
-            return Finding("skipped", f"{message} so far; the partition has yet to end", rows=rows)
+            return Result("skipped", f"{message} so far; the partition has yet to end", rows=rows)
         return self.against_limits(message, value, rows, self.series(scope, float(value), rows))
 
     def series(self, scope: Scope, value: float, rows: int | None) -> Series | None:
@@ -97,22 +96,22 @@ class Measure(Check):
         ]
         return Series([*points, Point(scope.slice.at, value)], self.is_count, self.is_age)
 
-    def details(self, scope: Scope, value: float, sketch: str | None) -> dict[str, Any]:
-        """Work out a stored finding's `details` again, for a chart."""
-        return self.against_limits("", value, None, self.series(scope, value, None)).details
+    def chart(self, scope: Scope, value: float, sketch: str | None) -> dict[str, Any]:
+        """Work out the `chart` of a stored result again."""
+        return self.against_limits("", value, None, self.series(scope, value, None)).chart
 
     def against_limits(
         self, message: str, value: float | Decimal, rows: int | None, series: Series | None
-    ) -> Finding:
+    ) -> Result:
         number = int(value) if float(value).is_integer() else float(value)
         status: Status = "pass" if self.warn or self.fail else "measured"
-        note, details = "", {}
+        note, chart = "", {}
         limits: dict[Status, Limit | None] = {"fail": self.fail, "warn": self.warn}
         for level, limit in limits.items():
             if isinstance(limit, Anomaly):
                 assert series is not None
                 usual = series.without(limit.holidays)
-                details = {"series": usual, "anomaly": limit}
+                chart = {"series": usual, "anomaly": limit}
                 is_holiday = series.points[-1].at.date() in limit.holidays
                 excess, note = (
                     (0, "; it is a holiday") if is_holiday else usual.judge(limit, self.shown)
@@ -121,7 +120,7 @@ class Measure(Check):
             elif limit and (excess := limit.excess(value)):
                 note = f"; {self.shown_limit(limit)}"
             if limit and excess:
-                if series and not details:
-                    details = {"series": series, "anomaly": self.warn}
-                return Finding(level, message + note, number, rows, badness=excess, details=details)
-        return Finding(status, message + note, number, rows, details=details)
+                if series and not chart:
+                    chart = {"series": series, "anomaly": self.warn}
+                return Result(level, message + note, number, rows, badness=excess, chart=chart)
+        return Result(status, message + note, number, rows, chart=chart)

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from dq_pipeline.checks.row_rule import Remark
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.value_rule import ValueRule
 from dq_pipeline.config.settings import Text
@@ -68,16 +69,16 @@ class References(ValueRule, name="references"):
         their_keys = select({"key": theirs}, other.source).where(complete)
         return sql("NOT $found", found=in_query(ours, their_keys))
 
-    def first_failure(self, scope: Scope) -> str:
+    def first_failure(self, scope: Scope) -> Remark:
         other = scope.context.table(self.table)
         for name, their_name in self.pairs.items():
             ours, theirs = scope.type(name), other.columns[other.name_of(their_name)]
             if ours != theirs and not any({ours, theirs} <= set(kin) for kin in (NUMBERS, TIMES)):
-                return (
+                return Remark(
                     f"'{name}' is {ours} and '{their_name}' of {self.table} is {theirs}, so they "
                     "are compared as text, in which 1001 is not 01001. Give both the same type."
                 )
-        return ""
+        return Remark()
 
     def _keys(self, scope: Scope, other: Relation) -> tuple[Sql, Sql]:
         sides = (scope, list(self.pairs)), (Scope(scope.context, other), list(self.pairs.values()))

@@ -1,7 +1,7 @@
 """What a check found."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 TableStage = Literal["raw", "clean", "judged"]
@@ -10,20 +10,7 @@ Status = Literal["pass", "warn", "fail", "error", "skipped", "measured"]
 _WORST_FIRST = ("error", "fail", "warn", "pass", "measured", "skipped")
 NEEDS_ATTENTION = ("error", "fail", "warn", "skipped", "pass", "measured")
 """The order in which people are shown statuses."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A check's verdict and numbers for one group of rows."""
-
-    status: Status
-    message: str = ""
-    value: float | None = None
-    rows: int | None = None
-    failing_rows: int | None = None
-    badness: float = 0.0
-    """Among findings of the same status, a higher number is worse."""
-    details: dict[str, Any] = field(default_factory=dict)
+NOT_EVALUATED = "could not be evaluated; the run has the error"
 
 
 class Examples(NamedTuple):
@@ -34,45 +21,94 @@ class Examples(NamedTuple):
     rows: list[list[str | None]]
 
 
+class Rank(NamedTuple):
+    """Sorts the worst result first."""
+
+    status: int
+    mildness: float
+    group: str
+
+
 @dataclass(frozen=True)
 class Result:
-    """A finding, with the check, group and partition that it is for."""
+    """A check's verdict on one group of rows. The check gives the fields up to `chart`."""
 
-    check: str
-    stage: TableStage
-    group: str | None
-    finding: Finding
-    examples: Examples | None = None
+    status: Status
+    summary: str = ""
+    """The finding in words that quote no cell, so it is safe to send."""
+    value: float | None = None
+    rows: int | None = None
+    failing_rows: int | None = None
+    badness: float = 0.0
+    """Among results of the same status, a higher number is worse."""
+    _: KW_ONLY
+    detail: str = ""
+    """The finding with the cells that it is about. Empty if the summary says all."""
+    places: Sequence[str] = ()
+    """The `file:line` of each cell that the detail quotes."""
+    chart: dict[str, Any] = field(default_factory=dict)
+    check: str = ""
+    stage: TableStage = "clean"
+    group: str | None = None
+    """As people see it: a `by` group, a table, or a delivery followed by its `by` group."""
+    delivery: str | None = None
     partition: str | None = None
+    examples: Examples | None = None
+    query: str | None = None
+    """SQL that gives the failing rows, or shows how the check came to its number."""
+
+    @property
+    def message(self) -> str:
+        """The finding, for those who may see cells."""
+        finding = self.detail or self.summary
+        return f"{self.delivery}: {finding}" if self.delivery else finding
+
+    @property
+    def description(self) -> str:
+        """The message, after its partition."""
+        return ": ".join(filter(None, [self.partition, self.message]))
+
+    @property
+    def label(self) -> str:
+        parts = [part for part in (self.partition, self.group) if part is not None]
+        return f"{self.check} [{', '.join(parts)}]" if parts else self.check
 
     @property
     def failed(self) -> bool:
-        return self.finding.status in ("fail", "error")
+        return self.status in ("fail", "error")
 
     @property
-    def rank(self) -> tuple[int, float, str]:
-        """A sort key that puts the worst result first."""
-        return _WORST_FIRST.index(self.finding.status), -self.finding.badness, self.group or ""
+    def passed(self) -> bool:
+        """Whether it neither fails nor warns."""
+        return not self.failed and self.status != "warn"
+
+    @property
+    def rank(self) -> Rank:
+        return Rank(_WORST_FIRST.index(self.status), -self.badness, self.group or "")
+
+    def followed_by(self, words: str) -> "Result":
+        return replace(
+            self, summary=self.summary + words, detail=self.detail and self.detail + words
+        )
 
     def as_json(self) -> dict[str, Any]:
-        finding = self.finding
-        finite = finding.value is not None and abs(finding.value) < float("inf")
+        finite = self.value is not None and abs(self.value) < float("inf")
         return {
             "check": self.check,
             "stage": self.stage,
             "group": self.group,
-            "status": finding.status,
-            "value": finding.value if finite else None,
-            "rows": finding.rows,
-            "failing_rows": finding.failing_rows,
+            "status": self.status,
+            "value": self.value if finite else None,
+            "rows": self.rows,
+            "failing_rows": self.failing_rows,
             "partition": self.partition,
         }
 
 
+def worst_first(results: Iterable[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: result.rank)
+
+
 def worst_of_each(results: Iterable[Result]) -> dict[str, Result]:
     """Return the result of each check's worst group, by check name."""
-    worst: dict[str, Result] = {}
-    for result in results:
-        if result.check not in worst or result.rank < worst[result.check].rank:
-            worst[result.check] = result
-    return worst
+    return {result.check: result for result in reversed(worst_first(results))}

@@ -10,7 +10,7 @@ from dq_pipeline.checks.formatting import figure
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.periods import edges
 from dq_pipeline.checks.plan import aggregate, lifted
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Context, Scope, Since
 from dq_pipeline.checks.series import Series, on_clock
 from dq_pipeline.config.settings import Text
@@ -50,7 +50,7 @@ class RowCount(Measure, name="row_count"):
             "first": sql("MIN($time)", time=scope.checked(scope.time(self.time))),
         }
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         count = int(figures["value"] or 0)
         if not self.period:
             return super().conclude(scope, {**figures, "value": count})

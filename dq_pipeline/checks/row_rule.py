@@ -1,7 +1,8 @@
 """The family of checks that count bad rows."""
 
 from abc import abstractmethod
-from typing import ClassVar, Self
+from dataclasses import replace
+from typing import ClassVar, NamedTuple, Self
 
 from pydantic import model_validator
 
@@ -9,10 +10,24 @@ from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.formatting import percent
 from dq_pipeline.checks.limits import Allowance, Tolerance
 from dq_pipeline.checks.plan import count_by_value, count_where, worth_counting_by_value
-from dq_pipeline.checks.result import Finding, Status
+from dq_pipeline.checks.result import Result, Status
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import mistake
 from dq_pipeline.warehouse.sql import Sql, sql
+
+
+class Remark(NamedTuple):
+    """A sentence about a rule's first failing row."""
+
+    text: str = ""
+    place: str | None = None
+    """The `file:line` of the cell that the text quotes. None if it quotes no cell."""
+
+    def added_to(self, result: Result) -> Result:
+        if self.place:
+            detail = f"{result.summary}. {self.place}: {self.text}"
+            return replace(result, detail=detail, places=[self.place])
+        return result.followed_by(f". {self.text}") if self.text else result
 
 
 class RowRule(Check):
@@ -32,7 +47,6 @@ class RowRule(Check):
     """NULL passes."""
 
     spans_table = False
-    quotes_cells = False
     counted: ClassVar[str] = "bad rows"
     published_rows_pass: ClassVar[bool] = False
     """If true, a row that was published is not checked again, whatever else the rule reads."""
@@ -76,9 +90,9 @@ class RowRule(Check):
         """Split `breaks` into conditions of which no two are true for the same row."""
         return [self.breaks(scope)]
 
-    def first_failure(self, scope: Scope) -> str:
-        """Return a sentence to append to the message when some row fails."""
-        return ""
+    def first_failure(self, scope: Scope) -> Remark:
+        """Return a sentence to append to the finding when some row fails."""
+        return Remark()
 
     def figures(self, scope: Scope) -> dict[str, Sql]:
         return {"rows": scope.count(), "failing": scope.count(self.broken(scope))}
@@ -101,16 +115,16 @@ class RowRule(Check):
     def what_failed(self, count: int, figures: Figures) -> str:
         return f"{self.counted}: {count:,}"
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         rows, failing = int(figures["rows"] or 0), int(figures["failing"] or 0)
         count = int(figures.get("count", failing) or 0)
         if not rows:
-            return Finding("skipped", "no rows to check", None, 0, 0)
+            return Result("skipped", "no rows to check", None, 0, 0)
         message = self.what_failed(count, figures)
         message += "" if count == failing else f", in {failing:,}"
         message += f" of {rows:,} rows ({percent(failing / rows)})"
         for status, allowed in self.tolerances.items():
             if allowed.exceeded(count, failing, rows):
                 message += f"; tolerated: {allowed}"
-                return Finding(status, message, count, rows, failing, failing / rows)
-        return Finding("pass", message, count, rows, failing, failing / rows)
+                return Result(status, message, count, rows, failing, failing / rows)
+        return Result("pass", message, count, rows, failing, failing / rows)

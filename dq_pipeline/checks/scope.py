@@ -4,17 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cache, cached_property
 from math import inf
 from typing import Any, NamedTuple
 
 from sqlglot import exp
 
 from dq_pipeline.checks.slice import Slice
+from dq_pipeline.clean.layout import under_published_names
 from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.settings import Cleaning
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
 from dq_pipeline.config.settings import Duration, Settings
+from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.origin import Origin
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse import user_sql
@@ -64,10 +67,12 @@ class Context:
     raw: Callable[[], Relation] | None = None
     origin: Origin | None = None
     undated: Callable[[], list[str]] = list
-    spares_history: bool = False
+    skips_old_rows: bool = False
     """Whether a check of recent rows skips the older ones, even if that costs a query."""
     sensitive: frozenset[str] = frozenset()
     """The `name_key` of each column whose cells no result may show."""
+    is_run: bool = False
+    """Whether results are recorded, with their evidence. `dq check` only looks."""
     tables: dict[str, Relation] = field(default_factory=dict)
 
     def table(self, written: str) -> Relation:
@@ -82,7 +87,11 @@ class Context:
         return {}
 
     def without_window(self) -> "Context":
-        return replace(self, window=None, spares_history=False)
+        return replace(self, window=None, skips_old_rows=False)
+
+    def with_source(self, source: Source, cleaning: Cleaning) -> "Context":
+        raw = cache(lambda: under_published_names(cleaning, source.to_check()))
+        return replace(self, raw=raw, origin=source.origins[0], undated=source.undated)
 
 
 @dataclass(frozen=True)
@@ -191,7 +200,7 @@ class Scope:
         if self.windowed and context.window:
             since = Since(context.window.time, context.now - context.window.last)
         name = since and find_name(since.time, self.relation.columns)
-        if not (since and name and context.spares_history):
+        if not (since and name and context.skips_old_rows):
             return self.relation
         key = id(self.relation), name, since.start
         if key not in context.memo:  # The entry keeps the relation alive, so its id stays unique.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from dq_pipeline.checks.base import Check
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.config.errors import DqError, causes
 from dq_pipeline.config.names import name_key
 from dq_pipeline.sources.formats.sheet import UnreadableFile
@@ -42,21 +42,20 @@ def reads_sensitive(check: Check, sensitive: Collection[str]) -> bool:
     return mentions([check.subject or "", *_texts_in(settings)], sensitive)
 
 
-def without_sensitive(check: Check, finding: Finding, sensitive: Collection[str]) -> Finding:
-    """Takes out of a finding each value, example and chart that may be a sensitive cell."""
+def without_sensitive(check: Check, result: Result, sensitive: Collection[str]) -> Result:
+    """Takes out of a result each value, example and chart that may be a sensitive cell."""
     if not sensitive:
-        return finding
+        return result
     is_read = reads_sensitive(check, sensitive)
     if is_read and check.gives_a_cell:
-        outcome = "breaks its limit" if finding.status in ("warn", "fail") else "is not shown"
-        return Finding(finding.status, f"{check.label} {outcome}", rows=finding.rows)
+        outcome = "is not shown" if result.passed else "breaks its limit"
+        return Result(result.status, f"{check.label} {outcome}", rows=result.rows)
     # A check of the whole table, such as `files_readable`, may quote any column.
-    if check.quotes_cells and finding.status != "pass" and (is_read or not check.subject):
-        places = re.findall(r"(?:^|\. )([^\s'\"]+:\d+): ", finding.message, re.MULTILINE)
-        where = f". See {', '.join(dict.fromkeys(places))}" if places else ""
-        finding = replace(finding, message=check.without_cells(finding) + where)
-    details = {key: one for key, one in finding.details.items() if key != "shares" or not is_read}
-    return replace(finding, details=details)
+    if result.detail and (is_read or not check.subject):
+        where = f". See {', '.join(result.places)}" if result.places else ""
+        result = replace(result, summary=result.summary + where, detail="")
+    chart = {key: part for key, part in result.chart.items() if key != "shares" or not is_read}
+    return replace(result, chart=chart)
 
 
 def without_quoted_cells(error: BaseException) -> str:

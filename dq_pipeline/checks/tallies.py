@@ -9,10 +9,10 @@ from sqlglot import exp
 
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.evaluate import MAX_GROUPS, Groups, Measured, Scoped, conclude, measure
-from dq_pipeline.checks.examples import with_examples
+from dq_pipeline.checks.examples import with_evidence
 from dq_pipeline.checks.plan import reads_own_row_only, reads_own_table_only
-from dq_pipeline.checks.result import Examples, Result
-from dq_pipeline.checks.row_rule import RowRule
+from dq_pipeline.checks.result import Examples, Result, worst_first
+from dq_pipeline.checks.row_rule import Remark, RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
@@ -38,7 +38,7 @@ class Tally(BaseModel):
     key: str
     """The fingerprint of the SQL that counted."""
     groups: list[tuple[str | None, dict[str, int]]]
-    first_failure: str | None = None
+    first_failure: Remark | None = None
     examples: Examples | None = None
 
 
@@ -68,10 +68,10 @@ class Counted(NamedTuple):
         store.state.note(f"tallies {stage}", kept.model_dump(mode="json"))
 
 
-def count(
+def tally_checks(
     checks: Sequence[Scoped], last: Tallies | None = None, deltas: Deltas | None = None
 ) -> Counted:
-    """Like `evaluate`, but add examples, and update the `last` tallies by `deltas` if possible."""
+    """Like `evaluate`, but add evidence, and update the `last` tallies by `deltas` if possible."""
     keys = {check.name: _tally_key(check, scope) for check, scope in checks}
     usable = {
         name: tally
@@ -175,11 +175,12 @@ def _concluded(
     """Conclude the check, reusing the kept examples unless one may have left the table."""
     failing = not isinstance(groups, DqError) and any(one.get("failing") for one in groups.values())
     if not (isinstance(check, RowRule) and failing):
-        return conclude(check, scope, groups), Tally(key="", groups=[])
-    first = check.first_failure(scope) if kept.first_failure is None else kept.first_failure
+        first, kept = None, Tally(key="", groups=[])
+    else:
+        first = kept.first_failure or check.first_failure(scope)
     results = conclude(check, scope, groups, first)
-    worst = results.index(min(results, key=lambda one: one.rank))
-    results[worst] = with_examples(check, scope, results[worst], kept.examples)
+    worst = results.index(worst_first(results)[0])
+    results[worst] = with_evidence(check, scope, results[worst], kept.examples)
     return results, kept.model_copy(
         update={"first_failure": first, "examples": results[worst].examples}
     )

@@ -9,10 +9,9 @@ from sqlglot import exp
 from dq_pipeline.checks.base import Figures
 from dq_pipeline.checks.formatting import Number, byte_size
 from dq_pipeline.checks.measure import Measure
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.sources.files import FileSource
 from dq_pipeline.warehouse.sql import Sql
 
 _CHANGES_SHOWN = 50
@@ -47,12 +46,12 @@ class TableSize(_FromMetadata, name="table_size"):
     def shown(self, value: Number) -> str:
         return byte_size(value)
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         rows = scope.relation.source
         table = rows if isinstance(rows, exp.Table) else scope.origin.table
         size = scope.context.store.warehouse.statistics(table).size
         if size is None:
-            return Finding("skipped", "the engine stores no rows for it, as with a view")
+            return Result("skipped", "the engine stores no rows for it, as with a view")
         return self.judged(scope, float(size), None)
 
 
@@ -72,26 +71,25 @@ class SchemaChanges(_FromMetadata, name="schema_changes"):
             self.stage = "raw"  # A dropped column can stop the clean step before its checks run.
         return self
 
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         origin, store = scope.origin, scope.context.store
         if scope.slice:
-            assert isinstance(origin, FileSource)
             changes = origin.changes_in(scope.slice.key)
-            finding = self.judged(scope, float(len(changes)), None)
-            return replace(finding, message="; ".join(changes[:_CHANGES_SHOWN]) or finding.message)
+            result = self.judged(scope, float(len(changes)), None)
+            return replace(result, summary="; ".join(changes[:_CHANGES_SHOWN]) or result.summary)
         if origin.baseline is None:
-            if not store.run_id:
-                return Finding("skipped", "no baseline yet; the first run records one")
+            if not scope.context.is_run:
+                return Result("skipped", "no baseline yet; the first run records one")
             origin.adopt_shape()
-            return Finding("pass", f"baseline recorded: {len(origin.shape['columns'])} columns", 0)
+            return Result("pass", f"baseline recorded: {len(origin.shape['columns'])} columns", 0)
         changes = origin.changes_since(origin.baseline)
-        finding = self.judged(scope, float(len(changes)), None)
+        result = self.judged(scope, float(len(changes)), None)
         if not changes:
-            return finding
+            return result
         named = "; ".join(changes[:_CHANGES_SHOWN])
         if len(changes) > _CHANGES_SHOWN:
             named += f"; and {len(changes) - _CHANGES_SHOWN:,} more"
-        return replace(finding, message=f"{named}. {how_to_accept(store.pipeline)}")
+        return replace(result, summary=f"{named}. {how_to_accept(store.pipeline)}")
 
 
 def how_to_accept(pipeline: str) -> str:

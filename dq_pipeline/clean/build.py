@@ -1,8 +1,9 @@
 """The clean stage: all rows in a rebuild, and in a patch those that something has touched."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from sqlglot import exp
 
@@ -10,33 +11,53 @@ from dq_pipeline.cells.changes import CLEAN_CHANGE_COLUMNS, CLEAN_CHANGES, chang
 from dq_pipeline.clean.common import CommonSpellings, SpellingCounts
 from dq_pipeline.clean.correction_report import correction_problems
 from dq_pipeline.clean.corrections import (
-    CorrectionLines,
     Corrections,
     correction_records,
     read_corrections,
 )
 from dq_pipeline.clean.currencies import CurrenciesChanged
 from dq_pipeline.clean.dedupe import DUPLICATES, no_duplicates
-from dq_pipeline.clean.derive import Derivation, Derived, Repairs
-from dq_pipeline.clean.layout import Field, lay_out, traced_columns
-from dq_pipeline.clean.mends import Mend, Mends, all_names, given_rows, named_apart
+from dq_pipeline.clean.derive import Derivation, Derived
+from dq_pipeline.clean.layout import Field, headers_of, lay_out, traced_columns
+from dq_pipeline.clean.mends import ROW_NAME, Mends, all_names, given_rows, named_apart
 from dq_pipeline.clean.record import JOURNAL, JOURNAL_COLUMNS, CleanBuild, row_list
 from dq_pipeline.clean.reference import Reference
-from dq_pipeline.clean.settings import Cleaning, ColumnRules
+from dq_pipeline.clean.settings import Cleaning, RepairRules
 from dq_pipeline.clean.spellings import read_spellings
+from dq_pipeline.clean.step import Step
+from dq_pipeline.clean.steps import StepInputs, repair_steps
 from dq_pipeline.clean.touched import Touched, emptied_rows, why_placeholders_rebuild
 from dq_pipeline.clean.typed import Typing
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
-from dq_pipeline.sources.base import Raw, RowSource
+from dq_pipeline.repair.decisions import (
+    DECISIONS,
+    Decided,
+    Decision,
+    decisions_in_force,
+    mended_cells,
+)
+from dq_pipeline.repair.disputes import DISPUTES
+from dq_pipeline.repair.lookup import LookupTable
+from dq_pipeline.repair.target import Targets
+from dq_pipeline.sources.base import Raw, Source
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import BuildPlan, Inputs, decide
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Patch
-from dq_pipeline.warehouse.sql import Relation, Sql, cast, has_key_in, select, sql, union_all
+from dq_pipeline.warehouse.sql import (
+    Relation,
+    Sql,
+    cast,
+    column,
+    has_key_in,
+    select,
+    sql,
+    union_all,
+)
 
-_DELIVERIES, _CORRECTIONS, _PLACEHOLDERS = "the deliveries", "the corrections", "the placeholders"
-_MENDS = "the mended cells"
+_PLACEHOLDERS = "the placeholders"
+_FILLS_IN_CLEANING = {"sources", "copied_from", "sql", "lookup"}
 
 
 @dataclass(frozen=True)
@@ -44,42 +65,69 @@ class Cleaner:
     """Builds the clean table from a source and the pipeline file's settings."""
 
     store: Store
-    source: RowSource
+    source: Source
     settings: Cleaning
     references: Mapping[str, Reference]
     optional: set[str]
-    filled: Sequence[str]
-    repairs: Repairs
+    targets: Targets
+    lookups: Sequence[LookupTable]
     placeholders: Mapping[str, Sequence[str]]
-    mended: Sequence[Mend] = ()
     hides_key: bool = False
     """Whether rows are named without their key, because it is sensitive."""
 
     def inputs(self) -> Inputs:
-        settings, shaping = self.settings, set(ColumnRules.model_fields) - {"description", "values"}
+        rules, raw = self.rules, self._raw
+        of_source = {
+            "the source's columns": fingerprint(raw.names, raw.rows.columns),
+            "the source": self.source.edition,
+        }
+        data = {"the deliveries": self.source.version, **rules.data}
+        return Inputs(settings=rules.settings | of_source, data=data)
+
+    @cached_property
+    def rules(self) -> Inputs:
+        """Fingerprints of what people write to change how rows are cleaned."""
+        settings, columns = self.settings, self.settings.columns.items()
+        shaping: dict[str, Any] = dict.fromkeys(
+            RepairRules.model_fields.keys() - {"description", "values"}, True
+        )
+        shaping["fill"] = _FILLS_IN_CLEANING
         written = fingerprint(
             settings.model_dump(include=set(Cleaning.model_fields) - {"columns", "corrections"}),
-            {name: rules.model_dump(include=shaping) for name, rules in settings.columns.items()},
-            [sorted(self.optional), self.filled, self.repairs.settings()],
+            {name: rules.model_dump(include=shaping) for name, rules in columns},
+            sorted(self.optional),
         )
+        corrected = self._corrections and self._corrections.columns
+        data = {name: version for step in self._steps for name, version in step.data().items()}
         return Inputs(
             settings={
                 "the pipeline file": written,
                 "the erased keys": self.source.erased_keys.version,
-                "the source's columns": fingerprint(self._raw.names, self._raw.rows.columns),
-                "the source": self.source.edition,
-                "the columns of the corrections": fingerprint(self._records and self._records[0]),
-                "the mended columns": fingerprint(self._mends.columns),
-                **{f"the values of {n}": one.fingerprint for n, one in self.references.items()},
+                "the columns of the corrections": fingerprint(corrected),
+                "the mended columns": fingerprint(self.mends.columns),
+                **{
+                    f"the values of {n}": listed.fingerprint
+                    for n, listed in self.references.items()
+                },
             },
             data={
-                _DELIVERIES: self.source.version,
-                _CORRECTIONS: fingerprint(self._records, str(settings.corrections)),
                 _PLACEHOLDERS: fingerprint(self.placeholders),
-                _MENDS: fingerprint(self._mends.entries),
-                **self.repairs.data(),
+                **data,
             },
         )
+
+    @property
+    def is_built(self) -> bool:
+        """Whether the clean table was built with the current settings."""
+        built = CleanBuild.last(self.store)
+        return (
+            built is not None and built.finished and built.inputs.settings == self.inputs().settings
+        )
+
+    @cached_property
+    def decisions(self) -> list[Decision]:
+        """The decisions on texts that are in force."""
+        return decisions_in_force(self.store, self.targets.references)
 
     def build(self, *, full_refresh: bool = False, journal_read_to: int = 0) -> CleanBuild:
         """Skip, patch or rebuild. A patch clears the journal if publishing has read all of it."""
@@ -103,11 +151,11 @@ class Cleaner:
             return changes.commit(self._rebuild(changes, counts), inputs)
 
     def clean_in_work_table(
-        self, changes: Changeset, loads: Sequence[str], *, weighed: bool
+        self, changes: Changeset, loads: Sequence[str], *, votes: bool
     ) -> Relation:
         """Clean these deliveries into a work table, without `dedupe`, and store nothing.
 
-        If `weighed`, their rows vote in `repair` rules together with the table's rows.
+        With `votes`, their rows vote in `repair` rules together with the table's rows.
         """
         last, raw, inputs = CleanBuild.last(self.store), self.source.raw(loads), self.inputs()
         plan = decide(self.store, last, inputs)
@@ -117,12 +165,20 @@ class Cleaner:
         last = None if plan.action == "rebuild" else last
         self._store_data(changes, _changed(last, inputs))
         derived = derivation.derive(raw, raw)
-        voters = derived.rows if weighed else derived.rows.where(sql("FALSE"))
-        gone = row_list(derived.rows.source)
-        self.repairs.weigh(changes, voters, gone, anew=not (last and weighed))
+        if vote := derivation.vote:
+            voters = derived.rows if votes else derived.rows.where(sql("FALSE"))
+            gone = row_list(derived.rows.source)
+            vote.count_votes(changes, voters, gone, rebuild=not (last and votes))
         rows = derivation.finish(derived).rows
         changes.discard()  # Only the clean stage may store votes, lookups and corrections.
         return rows
+
+    def lenient(self) -> "Cleaner":
+        """Treat any column that some file had as optional, so a check reports its absence."""
+        deliveries, columns = self.source.deliveries, self.settings.columns.items()
+        seen = deliveries.column_names(deliveries.load_events)
+        had = {name for name, rules in columns if headers_of(name, rules, seen)}
+        return replace(self, optional=self.optional | had)
 
     def given_rows(self, held: Sequence[str] = (), among: Sql | None = None) -> Relation:
         """The source text of the clean table's rows, or of these held deliveries.
@@ -144,17 +200,16 @@ class Cleaner:
         )
         return {name for row in self.store.warehouse.rows(union_all(listings)) for name in row}
 
-    def applied_mends(self) -> list[Mend]:
-        return self._mends.entries
-
-    def cleaning_fingerprint(self) -> str:
-        """A fingerprint of what people write to change how rows are cleaned."""
-        inputs = self.inputs()
-        written = {name: one for name, one in inputs.settings.items() if "the source" not in name}
-        return fingerprint(written, {n: one for n, one in inputs.data.items() if n != _DELIVERIES})
+    def keys_since(self, position: int) -> Iterator[str]:
+        """The names by key of the rows that have come since the source stood at `position`."""
+        added = self.source.since(position).added
+        if added and self.settings.key and not self.hides_key:
+            rows = given_rows(self.source.raw(added), self._fields, self.settings.key)
+            names = select({ROW_NAME: column(ROW_NAME)}, rows.only([ROW_NAME]).source).distinct()
+            yield from (name for batch in self.store.warehouse.batches(names) for (name,) in batch)
 
     def _why_no_patch(self, last: CleanBuild, inputs: Inputs, counts: SpellingCounts) -> str | None:
-        if self._key_is_repaired and _CORRECTIONS in _changed(last, inputs):
+        if self._key_is_repaired and Corrections.label in _changed(last, inputs):
             return "corrections find their rows by a key that is itself repaired"
         if counts.common != last.common_spellings:
             return "a spelling has become too common to be a typo, or has ceased to be"
@@ -170,7 +225,8 @@ class Cleaner:
             derived.deduper.move_copies(None)
         else:
             changes.replace(DUPLICATES, no_duplicates(derived.rows))
-        self.repairs.weigh(changes, derived.rows, None, anew=True)
+        if vote := derivation.vote:
+            vote.count_votes(changes, derived.rows, None, rebuild=True)
         derived = derivation.finish(derived)
         self._write_log_and_spellings(changes, derived, None)
         derivation.write(derived, None)
@@ -184,7 +240,7 @@ class Cleaner:
             placeholders=self.placeholders,
             common_spellings=counts.common,
             correction_problems=problems,
-            doubtful_rules=self.repairs.conclude(changes, derived.rows),
+            doubtful_rules=self._conclude(derivation, derived.rows),
             position=self.source.position,
             journal_since=changes.version,
         )
@@ -207,12 +263,13 @@ class Cleaner:
         derivation = self._derivation(changes, counts.common, last.spelled)
         derived = _with_peers(derivation, touched)
         problems = last.correction_problems
-        if _CORRECTIONS in changed or touched.gone is not None or derived.has_corrections:
+        if Corrections.label in changed or touched.gone is not None or derived.has_corrections:
             problems = self._correction_problems(changes, touched.with_others(derived.rows))
         if derived.deduper:
             derived.deduper.move_copies(touched.gone)
-        self.repairs.weigh(changes, derived.rows, touched.gone, anew=False)
-        if (others := self.repairs.reweighed(changes, derived.rows)) is not None:
+        if vote := derivation.vote:
+            vote.count_votes(changes, derived.rows, touched.gone, rebuild=False)
+        if vote and (others := vote.overturned(changes, derived.rows)) is not None:
             touched.add([others])
             derived = _with_peers(derivation, touched)
             if derived.deduper:
@@ -226,7 +283,7 @@ class Cleaner:
             "spelled": sorted({*last.spelled, *derived.spellings.columns}),
             "placeholders": self.placeholders,
             "correction_problems": problems,
-            "doubtful_rules": self.repairs.conclude(changes, after),
+            "doubtful_rules": self._conclude(derivation, after),
             "position": self.source.position,
             "journal_since": last.version if journal_is_read else last.journal_since,
             "last_removal": last.last_removal if touched.gone is None else changes.version,
@@ -237,14 +294,15 @@ class Cleaner:
         self, changes: Changeset, changed: Collection[str], built: Relation | None = None
     ) -> list[Sql]:
         """Store the data that `changed`. Returns queries of the `built` rows to derive again."""
-        queries = []
-        if self._corrections and _CORRECTIONS in changed:
-            queries = self._corrections.rows_changed(changes, built) if built else []
-            self._corrections.store(changes)
-        if _MENDS in changed:
-            queries += self._mends.rows_changed(changes, self._raw) if built else []
-            self._mends.store(changes)
-        return queries + self.repairs.store(changes, self._fields, changed, built)
+        self.store.ensure(DECISIONS)
+        return [query for step in self._steps for query in step.store(changes, changed, built)]
+
+    def _conclude(self, derivation: Derivation, clean: Relation) -> list[str]:
+        """Store what is left for review. Returns the warnings about the rules themselves."""
+        changes = derivation.changes
+        if disputes := [query for step in self._steps for query in step.disputes(changes, clean)]:
+            changes.replace(DISPUTES, union_all(disputes))
+        return derivation.vote.warnings if derivation.vote else []
 
     def _write_log_and_spellings(
         self, changes: Changeset, derived: Derived, gone: Sql | None, unloaded: Sequence[str] = ()
@@ -254,14 +312,14 @@ class Cleaner:
         derived.spellings.keep(changes, unloaded)
 
     def _write_journal(
-        self, changes: Changeset, clean: Relation, added: Relation, gone: Sql | None, anew: bool
+        self, changes: Changeset, clean: Relation, added: Relation, gone: Sql | None, clear: bool
     ) -> None:
         sides = [_journal_entries(added, changes.version, 1)]
         if gone is not None:
             removed = clean.where(has_key_in(["_row"], "t", gone))
             sides.append(_journal_entries(removed, changes.version, -1))
         columns = {**clean.columns, **JOURNAL_COLUMNS}
-        changes.patch(JOURNAL, Patch(columns, union_all(sides), clears=anew))
+        changes.patch(JOURNAL, Patch(columns, union_all(sides), clears=clear))
 
     def _derivation(
         self, changes: Changeset, common: CommonSpellings, spelled: Sequence[str] = ()
@@ -270,10 +328,9 @@ class Cleaner:
             changes,
             self.settings,
             self._fields,
-            self._corrections,
-            self._mends,
+            self._steps,
+            self._corrections.corrected if self._corrections else [],
             self._traced,
-            self.repairs,
             spelled_before=spelled,
             common=common,
         )
@@ -284,14 +341,12 @@ class Cleaner:
             self.source, self._fields, last.position if last and still_hold else None
         )
 
-    def _correction_problems(self, changes: Changeset, rows: Sql) -> list[str]:
-        if not (self._corrections and self.settings.corrections):
+    def _correction_problems(self, changes: Changeset, rows: Sql) -> list[tuple[str, str]]:
+        if not self._corrections:
             return []
         if self._key_is_repaired:
             rows = self._as_read(changes)
-        file, corrections = self.settings.corrections.file, self._corrections
-        stale = correction_problems(changes, file, corrections, self._fields, self._raw, rows)
-        return [*corrections.problems, *stale]
+        return correction_problems(changes, self._corrections, self._fields, self._raw, rows)
 
     def _as_read(self, changes: Changeset) -> Sql:
         """All rows' keys as corrections find them, which is before any repair."""
@@ -303,7 +358,8 @@ class Cleaner:
 
     @property
     def _key_is_repaired(self) -> bool:
-        repaired = [*self._mends.columns, *self.repairs.columns]
+        others = (step for step in self._steps if step is not self._corrections)
+        repaired = [name for step in others for name in step.columns]
         return bool(self._corrections) and any(find_name(n, repaired) for n in self.settings.key)
 
     @cached_property
@@ -315,29 +371,31 @@ class Cleaner:
         return lay_out(self.settings, self._raw, self.references, self.optional, self.placeholders)
 
     @cached_property
-    def _records(self) -> CorrectionLines | None:
-        records = correction_records(self.settings)
-        return records and records.without(self.source.erased_keys)
+    def _steps(self) -> list[Step]:
+        decided = Decided(self.decisions, self.targets.of_models)
+        given = StepInputs(self.settings, self._fields, self.targets, decided, self.lookups)
+        return [*filter(None, [self._corrections]), self.mends, *repair_steps(given)]
 
     @cached_property
     def _corrections(self) -> Corrections | None:
-        return self._records and read_corrections(self.settings, self._records, self._fields)
+        records = correction_records(self.settings)
+        records = records and records.without(self.source.erased_keys)
+        return records and read_corrections(self.settings, records, self._fields)
 
     @cached_property
-    def _mends(self) -> Mends:
-        fields = self._fields if self.mended else []
+    def mends(self) -> Mends:
+        mended = list(mended_cells(self.store, self.references).values())
         key, dedupe = self.settings.key, self.settings.dedupe
         drops_copies = bool(dedupe and not dedupe.latest)
-        mends = Mends(self.mended, fields, key, self.settings.timezone, drops_copies)
-        if dedupe or not (self.mended and key):
+        mends = Mends(mended, self._raw, self._fields, key, self.settings.timezone, drops_copies)
+        if dedupe or not (mended and key):
             return mends  # A mend also applies to the copies and versions of its row.
-        return mends.without_shared(self.store.warehouse, self._raw)
+        return mends.without_shared(self.store.warehouse)
 
     @cached_property
     def _traced(self) -> list[str]:
-        corrected = self._corrections.columns if self._corrections else []
-        changed = [*corrected, *self._mends.columns, *self.repairs.columns]
-        return traced_columns(self.settings, self._fields, changed, self.filled)
+        changed = [name for step in self._steps for name in step.columns]
+        return traced_columns(self.settings, self._fields, changed, list(self.targets.references))
 
 
 def _changed(last: CleanBuild | None, inputs: Inputs) -> set[str]:

@@ -14,9 +14,9 @@ from rapidfuzz.distance import OSA
 from dq_pipeline.clean.layout import Field, prepared_rows
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.names import fold
-from dq_pipeline.sources.base import RowSource
+from dq_pipeline.sources.base import Source
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.warehouse.sql import column, sql
 
 CommonSpellings = Mapping[str, Sequence[str]]
@@ -33,7 +33,7 @@ class _Count(NamedTuple):
     row_count: int
 
 
-_COUNTS = Ledger("dq_spelling_counts", _Count)
+_COUNTS = Ledger("dq_spelling_counts", _Count, UserText(folded_cells=["folded"]))
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class SpellingCounts:
     rows: Mapping[str, Counter[str]]
 
     @classmethod
-    def of(cls, source: RowSource, fields: Sequence[Field], since: int | None) -> "SpellingCounts":
+    def of(cls, source: Source, fields: Sequence[Field], since: int | None) -> "SpellingCounts":
         """`since` is the source's position when the counts were stored, or None to count anew."""
         counted = {
             field.name: (field, field.reader.reference)

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
 
 from dq_pipeline.clean.corrections import Correction, Corrections
@@ -12,7 +11,7 @@ from dq_pipeline.clean.layout import Field
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.sources.base import Raw
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger, utc_now
+from dq_pipeline.state.ledger import Ledger, UserText, utc_now
 from dq_pipeline.warehouse.sql import Sql, as_text, sql
 
 
@@ -24,18 +23,17 @@ class FirstSight(NamedTuple):
     seen_at: datetime
 
 
-FIRST_SIGHTS = Ledger("dq_corrected_cells", FirstSight)
+FIRST_SIGHTS = Ledger("dq_corrected_cells", FirstSight, UserText(cell_lists=["source_values"]))
 
 
 def correction_problems(
     changes: Changeset,
-    file: Path,
     corrections: Corrections,
     fields: Sequence[Field],
     raw: Raw,
     clean: Sql,
-) -> list[str]:
-    store = changes.store
+) -> list[tuple[str, str]]:
+    store, file = changes.store, corrections.file
     before = {one.correction: json.loads(one.source_values) for one in store.read(FIRST_SIGHTS)}
     sights: list[FirstSight] = []
     problems: list[tuple[int, str]] = []
@@ -50,7 +48,8 @@ def correction_problems(
             found = _problems(entry, field, cells.get(line), before.get(identity))
             problems += [(line, problem) for problem in found]
     store.append(FIRST_SIGHTS, sights)
-    return [f"{file}:{line}: {problem}." for line, problem in sorted(set(problems))]
+    in_order = [*corrections.problems, *sorted(set(problems))]
+    return [(f"{file}:{line}", f"{file}:{line}: {problem}.") for line, problem in in_order]
 
 
 def _source_cells(

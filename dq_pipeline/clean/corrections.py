@@ -2,23 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-from dq_pipeline.cells.precedence import CellChange, Join
+from dq_pipeline.cells.precedence import CellChange, Cells, Join
 from dq_pipeline.clean.layout import Field
 from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.settings import Cleaning
+from dq_pipeline.clean.step import Batch, Overlay
 from dq_pipeline.config.errors import DqError, nearest
+from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.sources.erased_keys import ErasedKeys
 from dq_pipeline.sources.formats.reading import read_records
-from dq_pipeline.sources.formats.sheet import Stored
 from dq_pipeline.state.changeset import Changeset
+from dq_pipeline.state.ledger import UserText, stored_table
+from dq_pipeline.warehouse.base import Row
 from dq_pipeline.warehouse.number_sql import as_written, cast_beside
 from dq_pipeline.warehouse.sql import Columns, Relation, Sql, all_of, column, select, sql
 from dq_pipeline.warehouse.text_sql import cast_plain
-
-TABLE = "dq_corrections"
 
 
 class CorrectionLines(NamedTuple):
@@ -26,8 +28,6 @@ class CorrectionLines(NamedTuple):
 
     header: list[str]
     rows: dict[int, list[str | None]]
-    stored: list[tuple[int, int]]
-    """The line and index of each `Stored` cell, which a fingerprint of `rows` would miss."""
 
     def without(self, erased_keys: ErasedKeys) -> "CorrectionLines":
         rows = list(self.rows.values())
@@ -47,56 +47,74 @@ class Correction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Corrections:
+class Corrections(Overlay):
     """The parsed corrections, and the SQL that joins them to their rows."""
 
     key: list[Field]
     entries: list[Correction]
     """The last entry for each cell, in plain spelling."""
-    columns: list[str]
+    fields: list[Field]
     """The data columns that the file has."""
-    problems: list[str]
+    file: Path
+    problems: list[tuple[int, str]]
+    """Each line that cannot be read, with the reason."""
     timezone: str
+
+    label = "the corrections"
+    table = stored_table(
+        "dq_corrections", UserText(cells=["value"], key_prefix="key_", messages=["reason"])
+    )
+
+    @property
+    def columns(self) -> list[str]:
+        return [field.name for field in self.fields]
+
+    @property
+    def corrected(self) -> list[str]:
+        """The columns that have an entry."""
+        return sorted({entry.column_name for entry in self.entries})
 
     @property
     def _key_columns(self) -> Columns:
         return {f"key_{at}": "text" for at in range(len(self.key))}
 
-    @property
-    def _columns(self) -> Columns:
-        entry: Columns = {"column_name": "text", "value": "text", "line": "integer"}
-        return {**entry, "reason": "text", **self._key_columns}
+    def contents(self) -> tuple[Columns, list[Row]]:
+        entry: Columns = {
+            "column_name": "text",
+            "value": "text",
+            "line": "integer",
+            "reason": "text",
+        }
+        rows = [(e.column_name, e.value, e.line, e.reason, *e.key) for e in self.entries]
+        return {**entry, **self._key_columns}, rows
 
-    def store(self, changes: Changeset) -> None:
-        rows = ((e.column_name, e.value, e.line, e.reason, *e.key) for e in self.entries)
-        changes.replace_rows(TABLE, self._columns, rows)
+    def data(self) -> dict[str, str]:
+        return {self.label: fingerprint(self.entries, str(self.file), self.problems)}
 
-    def rows_changed(self, changes: Changeset, built: Relation) -> list[Sql]:
-        """A query of the rows whose corrections are not the stored ones, if there are any."""
-        store = changes.store
-        stored = store.warehouse.rows(store.relation(TABLE, self._columns).query())
-        before = [
-            Correction(name, value, line, why, tuple(key))
-            for name, value, line, why, *key in stored
-        ]
-        # Two spellings of a time can be one key, and then the later line wins.
-        lines_matter = any(part.type == "timestamp" for part in self.key)
-        old, new = (
-            {one if lines_matter else one._replace(line=0) for one in entries}
-            for entries in (before, self.entries)
+    def comparable(self, entry: Row) -> Row:
+        """The line matters only where two spellings of a time can be one key: the later wins."""
+        name, value, line, *others = entry
+        return (
+            name,
+            value,
+            line if any(part.type == "timestamp" for part in self.key) else 0,
+            *others,
         )
-        if not (keys := sorted({entry.key for entry in old ^ new})):
-            return []
+
+    def rows_with(self, entries: list[Row], changes: Changeset, built: Relation) -> Iterator[Sql]:
+        keys = sorted({entry[-len(self.key) :] for entry in entries})
         typed = select(
             self._typed_keys(), changes.upload("corrected_keys", self._key_columns, keys)
         )
         found = "SELECT t._row FROM $built AS t JOIN $keys AS c ON $same"
-        return [sql(found, built=built.source, keys=typed, same=self.matches("t", "c"))]
+        yield sql(found, built=built.source, keys=typed, same=self.matches("t", "c"))
 
-    def propose(self, changes: Changeset, fields: Sequence[Field]) -> Iterator[CellChange]:
-        corrected = {entry.column_name for entry in self.entries}
-        for at, field in enumerate(fields):
-            if field.name in corrected:
+    def apply(self, cells: Cells, batch: Batch) -> Cells:
+        return cells.apply("correction", self._proposals(batch.changes))
+
+    def _proposals(self, changes: Changeset) -> Iterator[CellChange]:
+        for at, field in enumerate(self.fields):
+            if field.name in self.corrected:
                 assert field.type != "other"
                 alias, cell = f"c{at}", column(field.name, "t")
                 yield CellChange(
@@ -119,7 +137,7 @@ class Corrections:
                 for key, part in zip(keys.values(), self.key, strict=True)
             ],
         )
-        entries = select(keys | others, changes.after(TABLE))
+        entries = select(keys | others, changes.after(self.table))
         return entries.where(sql("column_name = $name", name=field.name)).qualify(last)
 
     def matches(self, rows: str, entries: str) -> Sql:
@@ -145,11 +163,7 @@ def correction_records(cleaning: Cleaning) -> CorrectionLines | None:
     origin = cleaning.corrections
     if not origin:
         return None
-    header, rows = read_records(origin.file, origin)
-    cells = ((line, at, cell) for line, row in rows.items() for at, cell in enumerate(row))
-    return CorrectionLines(
-        header, rows, [(line, at) for line, at, c in cells if isinstance(c, Stored)]
-    )
+    return CorrectionLines(*read_records(origin.file, origin))
 
 
 def read_corrections(
@@ -157,7 +171,7 @@ def read_corrections(
 ) -> Corrections:
     assert cleaning.corrections
     file = cleaning.corrections.file
-    header, rows, _ = records
+    header, rows = records
     by_name = {other: field for field in fields for other in (*field.headers, field.name)}
     reason_at = max((at for at, name in enumerate(header) if _is_reason(name)), default=None)
     places: dict[str, tuple[int, Field]] = {}
@@ -184,7 +198,7 @@ def read_corrections(
         try:
             row_key = tuple(_key_part(readers[at], field, cells[at]) for at, field in key)
         except ValueError as problem:
-            problems.append(f"{file}:{line}: {problem}.")
+            problems.append((line, str(problem)))
             continue
         reason = None if reason_at is None else cells[reason_at]
         for name, (at, _) in places.items():
@@ -193,11 +207,9 @@ def read_corrections(
                     value = None if text.strip() == "NULL" else readers[at].read(text, "")
                     entries[name, row_key] = Correction(name, value, line, reason, row_key)
                 except ValueError as problem:
-                    problems.append(f"{file}:{line}: {name} '{text}' {problem}.")
-    key_fields = [field for _, field in key]
-    return Corrections(
-        key_fields, list(entries.values()), list(places), problems, cleaning.timezone
-    )
+                    problems.append((line, f"{name} '{text}' {problem}"))
+    key_fields, data = [field for _, field in key], [f for f in fields if f.name in places]
+    return Corrections(key_fields, list(entries.values()), data, file, problems, cleaning.timezone)
 
 
 def _is_reason(name: str) -> bool:

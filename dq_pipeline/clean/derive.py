@@ -1,67 +1,23 @@
 """Deriving clean rows from raw ones: typing, corrections, and the repairs that need no model."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, Protocol
+from functools import cached_property, partial
+from typing import NamedTuple
 
 from dq_pipeline.cells.precedence import Cells
 from dq_pipeline.clean.common import CommonSpellings
-from dq_pipeline.clean.corrections import Corrections
 from dq_pipeline.clean.dedupe import Deduper
 from dq_pipeline.clean.layout import Field
-from dq_pipeline.clean.mends import Mends
 from dq_pipeline.clean.settings import Cleaning
 from dq_pipeline.clean.spellings import Spellings, read_spellings
+from dq_pipeline.clean.step import Batch, Step
+from dq_pipeline.clean.steps import Vote
 from dq_pipeline.clean.typed import Typing
 from dq_pipeline.sources.base import Raw
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.warehouse.base import WarehouseError, WarehouseUnavailable
 from dq_pipeline.warehouse.sql import Relation, Sql, any_of, column, sql
-
-
-class Repairs(Protocol):
-    """What cleaning needs from the `repair` package, which `clean` may not import."""
-
-    @property
-    def columns(self) -> Sequence[str]:
-        """The columns that a repair may change."""
-
-    @property
-    def spans_rows(self) -> bool:
-        """Whether a cell can depend on other rows, so that `weigh` has work to do."""
-
-    @property
-    def expressions(self) -> Sequence[str]:
-        """The pipeline file's SQL, each with its place."""
-
-    def settings(self) -> object:
-        """The repair settings that can change any row, for a fingerprint."""
-
-    def data(self) -> dict[str, str]:
-        """Fingerprints of the decisions and of the lookups."""
-
-    def store(
-        self,
-        changes: Changeset,
-        fields: Sequence[Field],
-        changed: Collection[str],
-        built: Relation | None = None,
-    ) -> list[Sql]:
-        """Store the `data` that has `changed`. Returns queries of the built rows that it alters."""
-
-    def before_dedupe(self, changes: Changeset, cells: Cells, common: CommonSpellings) -> Cells: ...
-
-    def weigh(self, changes: Changeset, kept: Relation, gone: Sql | None, *, anew: bool) -> None:
-        """Find the wrong cells among `kept` and, unless `anew`, the built rows not in `gone`."""
-
-    def reweighed(self, changes: Changeset, kept: Relation) -> Sql | None:
-        """A query of the other built rows whose verdict `weigh` changed, if there are any."""
-
-    def after_dedupe(self, changes: Changeset, cells: Cells, common: CommonSpellings) -> Cells: ...
-
-    def conclude(self, changes: Changeset, clean: Relation) -> list[str]:
-        """Store what is left for review. Returns the warnings about the rules themselves."""
 
 
 class Derived(NamedTuple):
@@ -89,29 +45,28 @@ class Derivation:
     changes: Changeset
     settings: Cleaning
     fields: Sequence[Field]
-    corrections: Corrections | None
-    mends: Mends
+    steps: Sequence[Step]
+    corrected: Sequence[str]
+    """The columns for which the corrections file has an entry."""
     traced: Sequence[str]
-    repairs: Repairs
     spelled_before: Sequence[str]
     common: CommonSpellings
 
+    @cached_property
+    def vote(self) -> Vote | None:
+        return next((step for step in self.steps if isinstance(step, Vote) and step.columns), None)
+
     def derive(self, raw: Raw, arrived: Raw) -> Derived:
         """`arrived` is the part of `raw` whose files have not been built before."""
-        changes, corrections = self.changes, self.corrections
+        changes, corrected = self.changes, self.corrected
         earlier = () if raw is arrived else self.spelled_before
         spellings = read_spellings(changes, self.fields, raw, arrived, earlier)
-        corrected = sorted({one.column_name for one in corrections.entries} if corrections else ())
-        repaired = {*corrected, *self.mends.columns, *self.repairs.columns}
+        repaired = {name for step in self.steps for name in step.columns}
         timezone = self.settings.timezone
         typing = Typing(
             changes, raw, self.fields, spellings, timezone, self.traced, repaired, corrected
         )
-        cells = typing.cells()
-        if corrections:
-            cells = cells.apply("correction", corrections.propose(changes, self.fields))
-        cells = cells.apply("mend", self.mends.propose(changes, raw))
-        cells = self.repairs.before_dedupe(changes, cells, self.common)
+        cells = self._applied(self.steps[: self._before_dedupe], typing.cells(), raw)
         cells = cells.stored(partial(self._store, "derived_rows" if cells.notes else self._name))
         kinds = sql(
             "SELECT DISTINCT $faults, $corrected AS corrected FROM $rows AS t",
@@ -132,10 +87,10 @@ class Derivation:
         return Derived(cells, typing, spellings, deduper, faults, has_corrections)
 
     def finish(self, derived: Derived) -> Derived:
-        """Apply the later repairs. Call this after the copies are moved and the rows weighed."""
-        if not self.repairs.spans_rows:
+        """Apply the later repairs. Call this after the copies are moved and the votes counted."""
+        if not (later := self.steps[self._before_dedupe :]):
             return derived
-        cells = self.repairs.after_dedupe(self.changes, derived.cells, self.common)
+        cells = self._applied(later, derived.cells, derived.typing.raw)
         store = partial(self._store, "repaired_rows")
         return derived._replace(cells=cells.stored_since(derived.cells, store))
 
@@ -146,15 +101,32 @@ class Derivation:
         else:  # The work table has no other columns, so it need not be copied.
             self.changes.put(self._name, rows.columns, gone)
 
+    @property
+    def _before_dedupe(self) -> int:
+        """How many steps run before the copies are dropped, so that no copy has a vote."""
+        return next(
+            (at for at, step in enumerate(self.steps) if step is self.vote), len(self.steps)
+        )
+
+    def _applied(self, steps: Sequence[Step], cells: Cells, raw: Raw) -> Cells:
+        for step in steps:
+            cells = step.apply(cells, Batch(self.changes, raw, self.common))
+        return cells
+
     def _store(self, name: str, rows: Sql) -> Sql:
         """Store rows. The pipeline file's SQL first runs here, so an error points to that SQL."""
         try:
             return self.changes.scratch(name, rows)
         except WarehouseError as error:
-            if isinstance(error, WarehouseUnavailable) or not self.repairs.expressions:
+            expressions = [
+                f"{'.'.join([name, *place])}: `{written}`"
+                for name, rules in self.settings.columns.items()
+                for place, written in rules.expressions.items()
+            ]
+            if isinstance(error, WarehouseUnavailable) or not expressions:
                 raise
             raise WarehouseError(
-                f"{error}\nA row may not suit one of these: {'; '.join(self.repairs.expressions)}. "
+                f"{error}\nA row may not suit one of these: {'; '.join(expressions)}. "
                 "Give the column that it reads a `type`, or use TRY_CAST."
             ) from None
 

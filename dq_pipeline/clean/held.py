@@ -5,9 +5,8 @@ import json
 from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.sources.delivered import DeliveredSource, load_of_row
-from dq_pipeline.sources.deliveries import Reasons
 from dq_pipeline.sources.partitions import NO_PARTITION
+from dq_pipeline.sources.slices import load_of_row
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import Build, Inputs, decide
 from dq_pipeline.state.store import Store
@@ -33,13 +32,13 @@ class HeldBuild(Build):
 
 def held_rows_are_current(cleaner: Cleaner) -> bool:
     last = HeldBuild.last(cleaner.store)
-    if not _held(cleaner):
+    if not cleaner.source.deliveries.held():
         return last is None
     return last is not None and last.is_current(cleaner.store, _inputs(cleaner))
 
 
 def build_held_rows(cleaner: Cleaner) -> None:
-    store, source, held = cleaner.store, cleaner.source, _held(cleaner)
+    store, source, held = cleaner.store, cleaner.source, cleaner.source.deliveries.held()
     last = HeldBuild.last(store)
     if not held:
         if last:
@@ -47,12 +46,11 @@ def build_held_rows(cleaner: Cleaner) -> None:
             HeldBuild.forget(store)
             store.state.remember()
         return
-    assert isinstance(source, DeliveredSource)
     inputs = _inputs(cleaner)
     if decide(store, last, inputs).action == "skip":
         return
     with Changeset(store, last) as changes:
-        rows = cleaner.clean_in_work_table(changes, list(held), weighed=False)
+        rows = cleaner.clean_in_work_table(changes, list(held), votes=False)
         unparsed = source.raw(list(held)).unparsed
         names = {load: json.dumps(list(reasons)) for load, reasons in held.items()}
         added = {"_reasons": looked_up(load_of_row(), names), "_unparsed": cast(None, "text")}
@@ -71,14 +69,12 @@ def build_held_rows(cleaner: Cleaner) -> None:
         changes.commit(build, inputs)
 
 
-def _held(cleaner: Cleaner) -> dict[str, Reasons]:
-    source = cleaner.source
-    return source.deliveries.held() if isinstance(source, DeliveredSource) else {}
-
-
 def _inputs(cleaner: Cleaner) -> Inputs:
     lineage = CleanBuild.required(cleaner.store).lineage
     return Inputs(
-        settings={"the clean table": lineage, "the cleaning": cleaner.cleaning_fingerprint()},
-        data={load: fingerprint(list(reasons)) for load, reasons in _held(cleaner).items()},
+        settings={"the clean table": lineage, "the cleaning": fingerprint(cleaner.rules)},
+        data={
+            load: fingerprint(list(reasons))
+            for load, reasons in cleaner.source.deliveries.held().items()
+        },
     )

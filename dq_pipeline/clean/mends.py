@@ -6,22 +6,24 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from dq_pipeline.cells.precedence import CellChange, Join, note_name
+from dq_pipeline.cells.precedence import CellChange, Cells, Join, note_name
 from dq_pipeline.clean.layout import Field
 from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.record import row_list
 from dq_pipeline.clean.settings import ColumnRules
+from dq_pipeline.clean.step import Batch, Overlay
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import Raw
 from dq_pipeline.sources.formats.sheet import Stored
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.number_sql import cast_beside
 from dq_pipeline.warehouse.sql import (
+    Columns,
     Relation,
     Sql,
     as_text,
@@ -55,7 +57,9 @@ class Mend(NamedTuple):
         return self.column_name, self.row_name, self.given
 
 
-MENDS = Ledger("dq_mends", Mend)
+MENDS = Ledger(
+    "dq_mends", Mend, UserText(cells=["row_name", "given", "value"], messages=["evidence"])
+)
 
 
 def given_name(name: str) -> str:
@@ -116,15 +120,19 @@ def named_apart(given: Relation) -> Relation:
 
 
 @dataclass(frozen=True)
-class Mends:
+class Mends(Overlay):
     """A pipeline's mends, and the SQL that joins them to their rows."""
 
     decided: Sequence[Mend]
+    raw: Raw
     fields: Sequence[Field]
     key: Sequence[str]
     timezone: str
     drops_copies: bool = False
     """Whether `dedupe` goes by content. A mend then applies to copies too, so they stay copies."""
+
+    label = "the mended cells"
+    table = MENDS.name
 
     @cached_property
     def entries(self) -> list[Mend]:
@@ -139,10 +147,10 @@ class Mends:
                     entries.append(mend._replace(value=_read_stored(reader, mend.value or "")))
         return entries
 
-    def without_shared(self, warehouse: Warehouse, raw: Raw) -> "Mends":
+    def without_shared(self, warehouse: Warehouse) -> "Mends":
         """Drop each mend that now fits several different rows: nobody reviewed the later ones."""
         by_key = [mend for mend in self.entries if _DIGEST_MARK not in mend.row_name]
-        rows, shared = given_rows(raw, self.fields, self.key), set()
+        rows, shared = given_rows(self.raw, self.fields, self.key), set()
         for name in sorted({mend.column_name for mend in by_key}):
             query = sql(
                 """SELECT $row, COALESCE($given, '') FROM $rows AS r WHERE $is_mended
@@ -160,17 +168,17 @@ class Mends:
     def columns(self) -> list[str]:
         return sorted({mend.column_name for mend in self.entries})
 
-    def store(self, changes: Changeset) -> None:
-        if self.entries:
-            changes.replace_rows(MENDS.name, MENDS.columns, self.entries)
+    def contents(self) -> tuple[Columns, list[Mend]] | None:
+        return (MENDS.columns, self.entries) if self.entries else None
 
-    def rows_changed(self, changes: Changeset, raw: Raw) -> list[Sql]:
-        """A query of the rows whose mends are not the stored ones, if there are any."""
-        changed = {*changes.store.read(MENDS)} ^ {*self.entries} if self.entries else set()
-        if not (names := sorted({(mend.row_name,) for mend in changed})):
-            return []
+    def apply(self, cells: Cells, batch: Batch) -> Cells:
+        return cells.apply("mend", self._proposals(batch.changes, batch.raw))
+
+    def rows_with(self, entries: list[Any], changes: Changeset, built: Relation) -> Iterator[Sql]:
+        mends = list(map(Mend._make, entries))
+        names = sorted({(mend.row_name,) for mend in mends})
         listed = changes.upload("mended_rows", {ROW_NAME: "text"}, names)
-        return [row_list(self._named(raw, changed)).where(has_key_in([ROW_NAME], "t", listed))]
+        yield row_list(self._named(self.raw, mends)).where(has_key_in([ROW_NAME], "t", listed))
 
     def _named(self, raw: Raw, mends: Iterable[Mend], *cells: str) -> Sql:
         """Each row under each kind of name that these mends use."""
@@ -188,7 +196,7 @@ class Mends:
             for named_by, name in sorted(kinds)
         )
 
-    def propose(self, changes: Changeset, raw: Raw) -> Iterator[CellChange]:
+    def _proposals(self, changes: Changeset, raw: Raw) -> Iterator[CellChange]:
         for at, field in enumerate(f for f in self.fields if f.name in self.columns):
             assert field.type != "other"
             given, alias = given_name(field.name), f"m{at}"

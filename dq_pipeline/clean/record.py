@@ -16,6 +16,7 @@ JOURNAL_COLUMNS: Columns = {"_dq_build": "integer", "_dq_sign": "integer"}
 
 class CleanBuild(Build):
     stage = "clean"
+    user_text = ["correction_problems", "doubtful_rules", "placeholders", "common_spellings"]
 
     columns: Columns
     traced: list[str] = []
@@ -25,7 +26,8 @@ class CleanBuild(Build):
     placeholders: Mapping[str, Sequence[str]] = {}
     """The confirmed placeholders, by the `name_key` of their column."""
     common_spellings: Mapping[str, Sequence[str]] = {}
-    correction_problems: list[str] = []
+    correction_problems: list[tuple[str, str]] = []
+    """Each problem's `file:line`, and its message."""
     doubtful_rules: list[str] = []
     """A sentence for each `repair` rule that may be no dependency."""
     position: int = 0

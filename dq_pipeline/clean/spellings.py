@@ -17,7 +17,7 @@ from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import Raw
 from dq_pipeline.sources.formats.sheet import Stored
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Patch
 from dq_pipeline.warehouse.spool import Spool, spool
@@ -44,7 +44,7 @@ class Spelling(NamedTuple):
     currency: str | None = None
 
 
-SPELLINGS = Ledger("dq_spellings", Spelling, added=["currency"])
+SPELLINGS = Ledger("dq_spellings", Spelling, UserText(cells=["context", "typed", "value"]))
 _FOUND = dict.fromkeys(("column_name", "context", "typed"), SPELLINGS.columns["typed"])
 _MOST_QUERIES, _MOST_LITERALS = 20, 20_000
 _OF_STORED = " stored"

@@ -7,7 +7,7 @@ from dq_pipeline.clean.dedupe import DUPLICATES, Deduper
 from dq_pipeline.clean.layout import Field
 from dq_pipeline.clean.record import row_list
 from dq_pipeline.config.names import name_key
-from dq_pipeline.sources.base import Arrivals, Raw, RowSource
+from dq_pipeline.sources.base import Arrivals, Raw, Source
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.warehouse.sql import Relation, Sql, any_of, column, has_key_in, is_in, union_all
 
@@ -18,7 +18,7 @@ class Touched:
     def __init__(
         self,
         changes: Changeset,
-        source: RowSource,
+        source: Source,
         arrivals: Arrivals,
         clean: Relation,
         dedupes: bool,

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from dq_pipeline.cli.output import printable
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.printable import printable
 
 _NOT_COMMANDS = ("options", "output")
 

@@ -4,8 +4,8 @@ import click
 
 from dq_pipeline.cli.options import json_option, project_options
 from dq_pipeline.cli.output import print_json, say
-from dq_pipeline.engine.accept import accept_changes, release
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.accept import accept_changes, release
 
 
 @click.command()

@@ -15,9 +15,10 @@ from dq_pipeline.cli.options import (
     project_options,
 )
 from dq_pipeline.cli.output import print_json, print_table, say
-from dq_pipeline.engine.runner import reading
 from dq_pipeline.project.project import Project
-from dq_pipeline.tools.ci.case import FailOn, ResultCase, case_name
+from dq_pipeline.run.builders import checker_of
+from dq_pipeline.run.session import reading
+from dq_pipeline.tools.ci.case import FailOn, ResultCase
 from dq_pipeline.tools.ci.results import CiResults
 
 _WELL = ("pass", "measured")
@@ -59,27 +60,28 @@ def check(
         chosen = project.select(pipelines, partitioned=bool(partition))
         ci.expect(project, pipelines, chosen)
         for pipeline in chosen:
-            with reading(project, pipeline, at, partition) as runner:
-                by_stage = pipeline.checks_by_stage.items()
-                results = [r for stage, checks in by_stage for r in runner.check(stage, checks)[1]]
+            with reading(project, pipeline, at, partition) as session:
+                checker, by_stage = checker_of(session), pipeline.checks_by_stage.items()
+                results = [r for stage, checks in by_stage for r in checker.check(stage, checks)]
             found[pipeline.name] = results
             ci.add(pipeline.name, (ResultCase.of_result(pipeline.name, one) for one in results))
     shown = {
-        name: [one for one in results if not problems or one.finding.status not in _WELL]
+        name: [one for one in results if not problems or one.status not in _WELL]
         for name, results in found.items()
     }
     if as_json:
         for name, results in shown.items():
-            for result in (one for one in results if one.finding.status == "error"):
-                say(f"{name} {result.check}: {result.finding.message}", err=True)
+            for result in (one for one in results if one.status == "error"):
+                say(f"{name} {result.check}: {result.message}", err=True)
         print_json([{"pipeline": name, **one.as_json()} for name in shown for one in shown[name]])
     else:
         for name in sorted(found, key=lambda name: min(map(_urgency, found[name]), default=0)):
-            counts = Counter(one.finding.status for one in sorted(found[name], key=_urgency))
+            counts = Counter(one.status for one in sorted(found[name], key=_urgency))
             say(f"{name}: {', '.join(f'{n:,} {status}' for status, n in counts.items())}")
             if shown[name]:
                 print_table(
-                    ("status", "check", "finding"), map(_line, sorted(shown[name], key=_urgency))
+                    ("status", "check", "finding"),
+                    ((r.status, r.label, r.message) for r in sorted(shown[name], key=_urgency)),
                 )
     if not pipelines:
         project.raise_if_broken()
@@ -88,9 +90,4 @@ def check(
 
 
 def _urgency(result: Result) -> int:
-    return NEEDS_ATTENTION.index(result.finding.status)
-
-
-def _line(result: Result) -> tuple[str, str, str]:
-    name = case_name(result.check, result.partition, result.group)
-    return result.finding.status, name, result.finding.message
+    return NEEDS_ATTENTION.index(result.status)

@@ -4,9 +4,9 @@ import click
 
 from dq_pipeline.cli.options import json_option, project_options
 from dq_pipeline.cli.output import print_json, say
-from dq_pipeline.engine.runner import reading
 from dq_pipeline.orchestration.erase import Erasure, erase_key
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.session import reading
 from dq_pipeline.tools.erase.leftovers import out_of_reach
 from dq_pipeline.tools.erase.rows import find_rows, key_to_erase
 
@@ -41,9 +41,9 @@ def erase(
     if yes:
         erasure = erase_key(project, chosen, key)
     else:
-        with reading(project, chosen) as runner:
-            found = find_rows(runner, key)
-            erasure = Erasure(found, list(out_of_reach(runner, found)))
+        with reading(project, chosen) as session:
+            found = find_rows(session, key)
+            erasure = Erasure(found, list(out_of_reach(session, found)))
     if as_json:
         rows = [{"file": row.file, "line": row.line} for row in erasure.found.stored]
         outcome = {"erased": yes, "rows": rows, "not_reached": erasure.not_reached}

@@ -8,8 +8,8 @@ import click
 from dq_pipeline.cli.options import json_option, project_options
 from dq_pipeline.cli.output import print_json, say
 from dq_pipeline.config.errors import ConfigError
-from dq_pipeline.engine.runner import reading
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.session import reading
 from dq_pipeline.tools import explain as stories
 
 
@@ -33,8 +33,8 @@ def explain(
     [chosen] = project.select([pipeline])
     if not chosen.publishes:
         raise ConfigError(f"{pipeline} only monitors its table, so its rows have no story.")
-    with reading(project, chosen) as runner:
-        found = stories.explain(runner, key)
+    with reading(project, chosen) as session:
+        found = stories.explain(session, key)
     if as_json:
         print_json(found)
     else:

@@ -7,12 +7,13 @@ import click
 from dq_pipeline.cli.options import json_option, project_options
 from dq_pipeline.cli.output import print_json, print_table, say
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.engine.runner import reading, writing
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.repair.grade import Grade, grades
 from dq_pipeline.repair.masked import CAVEAT, masked_grades
 from dq_pipeline.review.service import open_reviews
+from dq_pipeline.run.builders import filling_of
+from dq_pipeline.run.session import reading, writing
 
 _CHART_ROWS, _BAR = 10, 30
 
@@ -42,8 +43,8 @@ def grade(
     if masked:
         _grade_masked(project, chosen, cells, as_json)
         return
-    with reading(project, chosen) as runner:
-        found = grades(runner.store)
+    with reading(project, chosen) as session:
+        found = grades(session.store)
     with open_reviews(project) as reviews:
         if waiting := len(reviews.waiting_decisions(chosen.name)):
             say(f"Decisions that count only after `dq run {chosen.name}`: {waiting:,}.", err=True)
@@ -55,8 +56,8 @@ def grade(
 
 
 def _grade_masked(project: Project, pipeline: Pipeline, cells: int, as_json: bool) -> None:
-    with writing(project, pipeline) as runner:
-        found = masked_grades(runner.filling, cells)
+    with writing(project, pipeline) as session:
+        found = masked_grades(filling_of(session), cells)
     if not found:
         raise DqError(f"{pipeline.name} has no column with `fill: {{from: …}}` to hide cells of.")
     if as_json:

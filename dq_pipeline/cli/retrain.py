@@ -4,9 +4,10 @@ import click
 
 from dq_pipeline.cli.options import project_options
 from dq_pipeline.cli.output import say
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.project.project import Project
-from dq_pipeline.review.sync import decisions_imported
+from dq_pipeline.run.builders import filling_of
+from dq_pipeline.run.session import writing
+from dq_pipeline.run.stages import decisions_imported
 
 
 @click.command()
@@ -25,8 +26,8 @@ def retrain(pipeline: str, folder: str | None, target: str | None) -> None:
     """
     project = Project.load(folder, target)
     [chosen] = project.select([pipeline])
-    with writing(project, chosen) as runner, decisions_imported(runner):
-        retrained = runner.filling.retrain()
+    with writing(project, chosen) as session, decisions_imported(session):
+        retrained = filling_of(session).retrain()
     if not retrained:
         say(f"No model of {pipeline} learns from its rows.")
     for one in retrained:

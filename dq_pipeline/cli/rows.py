@@ -8,8 +8,9 @@ from dq_pipeline.checks.evaluate import failing_rows
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.cli.options import at_option, partition_option, project_options
 from dq_pipeline.config.errors import ConfigError, nearest
-from dq_pipeline.engine.runner import reading
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.builders import checker_of
+from dq_pipeline.run.session import reading
 from dq_pipeline.sources.spreadsheet import write_csv
 
 
@@ -51,11 +52,11 @@ def rows(
         raise ConfigError(f"{pipeline} covers several tables. Name one with --group.")
     if group is not None and not (rule.by or rule.per or chosen.source.tables):
         raise ConfigError(f"{check} has no `by`, so it has no groups.")
-    with reading(project, chosen, at, partition) as runner:
-        scope = runner.scope(stage, rule, group)
+    with reading(project, chosen, at, partition) as session:
+        scope = checker_of(session).scope(stage, rule, group)
         group = None if rule.per else group  # With `per`, --group chose the file, above.
         names = [name for name in scope.relation.columns if name != "_faults"]
-        batches = runner.store.warehouse.batches(failing_rows(rule, scope, group, names))
+        batches = session.store.warehouse.batches(failing_rows(rule, scope, group, names))
         write_csv(
             click.open_file("-", "w", encoding="utf-8"), names, (row for b in batches for row in b)
         )

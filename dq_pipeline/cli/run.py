@@ -5,19 +5,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
-import dagster as dg
 
+from dq_pipeline.checks.result import Result
 from dq_pipeline.cli.options import ci_options, json_option, partition_option, project_options
 from dq_pipeline.cli.output import print_json, print_table, say
 from dq_pipeline.orchestration.definitions import define
-from dq_pipeline.orchestration.run import RunReport, run_pipelines
-from dq_pipeline.orchestration.run_cases import run_cases
+from dq_pipeline.orchestration.run import run_pipelines
 from dq_pipeline.project.project import Project
 from dq_pipeline.publish.record import Balance
-from dq_pipeline.tools.ci.case import FailOn
+from dq_pipeline.run.results import HOLDS_SHOWN, RunReport
+from dq_pipeline.tools.ci.case import FailOn, run_cases
 from dq_pipeline.tools.ci.results import CiResults
 
 _PARTITIONS_SHOWN = 10
+_NOTES = {"findings": "scan", "scan_notes": "scan", "grade": "grade", "skipped_files": "skipped"}
 
 
 @click.command()
@@ -96,24 +97,22 @@ def _summary_lines(report: RunReport) -> Iterator[tuple[str, str]]:
         yield "rebuilt", f"{', '.join(report.rebuilds)}: {why}"
     if "published" in facts:
         yield "rows", Balance._make(counts[name] for name in Balance._fields).describe()
-    yield from (("held", line) for line in facts.get("held", "").splitlines())
+    yield from (("held", str(hold)) for hold in report.holds[:HOLDS_SHOWN])
     if "filler_calls" in facts:
         cells = f"{counts['filled']:,} published, {facts['in_review']:,} in review"
         calls = f"{facts['filler_calls']:,} filler and {facts['judge_calls']:,} judge calls"
         yield "fills", f"{cells}, {facts['pending']:,} pending; {calls}"
-    if "findings" in facts:
-        yield "scan", facts["findings"]
-    for label, fact in (("scan", "scan_notes"), ("grade", "grade"), ("skipped", "skipped_files")):
-        yield from ((label, line) for line in facts.get(fact, "").splitlines())
-    if statuses := Counter(str(check.metadata["status"].value) for check in report.checks):
+    for name, label in _NOTES.items():
+        yield from ((label, line) for line in report.notes.get(name, ()))
+    if statuses := Counter(check.status for check in report.checks):
         yield "checks", ", ".join(f"{n} {status}" for status, n in statuses.most_common())
 
 
-def _findings(unpassed: Sequence[dg.AssetCheckEvaluation]) -> Iterator[tuple[object, ...]]:
-    for name in dict.fromkeys(one.check_name for one in unpassed):
-        partitions = [one for one in unpassed if one.check_name == name]
+def _findings(unpassed: Sequence[Result]) -> Iterator[tuple[object, ...]]:
+    for name in dict.fromkeys(one.check for one in unpassed):
+        partitions = [one for one in unpassed if one.check == name]
         for shown in partitions[:_PARTITIONS_SHOWN]:
-            yield shown.metadata["status"].value, name, shown.description
+            yield shown.status, name, shown.description
         if more := len(partitions[_PARTITIONS_SHOWN:]):
             yield "", name, f"… and {more:,} more partitions"
 

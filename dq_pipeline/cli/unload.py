@@ -5,8 +5,8 @@ import click
 from dq_pipeline.cli.options import project_options
 from dq_pipeline.cli.output import say
 from dq_pipeline.config.errors import ConfigError
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.session import writing
 from dq_pipeline.sources.unloading import unload_file
 
 
@@ -26,8 +26,8 @@ def unload(pipeline: str, file: str, undo: bool, folder: str | None, target: str
     [chosen] = project.select([pipeline])
     if not chosen.source.files:
         raise ConfigError(f"{pipeline} does not load files.")
-    with writing(project, chosen) as runner:
-        name, rows = unload_file(runner.store, chosen.source, file, undo=undo)
-        runner.store.state.remember()
+    with writing(project, chosen) as session:
+        name, rows = unload_file(session.store, chosen.source, file, undo=undo)
+        session.store.state.remember()
     outcome = "count again" if undo else "are superseded"
     say(f"The {rows:,} rows of {name} {outcome}. Run `dq run {pipeline}` to publish that.")

@@ -1,9 +1,10 @@
 """Running a pipeline's checks on a frame, with the code that `dq run` and `dq check` use."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import pyarrow as pa
 
@@ -14,7 +15,7 @@ from dq_pipeline.checks.drift import Drift
 from dq_pipeline.checks.evaluate import Scoped, errored, evaluate
 from dq_pipeline.checks.freshness import Freshness
 from dq_pipeline.checks.plan import rows_where
-from dq_pipeline.checks.result import Finding, Result
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.unique import Unique
@@ -22,7 +23,6 @@ from dq_pipeline.checks.whole_table import SchemaChanges, TableSize
 from dq_pipeline.clean.layout import ORIGIN, headers_of, under_published_names
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
 from dq_pipeline.frames.libraries import frame_of
 from dq_pipeline.frames.result import FrameResult
 from dq_pipeline.frames.rules import Rules, read_rules
@@ -32,6 +32,8 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.project.target import Target
 from dq_pipeline.publish.proofs import RowBalance
 from dq_pipeline.publish.split import Split
+from dq_pipeline.run.builders import checker_of, cleaner_of, context_of_checks
+from dq_pipeline.run.session import Session
 from dq_pipeline.state.records import Stage
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.in_memory import InMemory
@@ -59,18 +61,25 @@ def check_frame(given: object, rules: Rules) -> FrameResult:
     return FrameResult(pipeline.name, results, frame, checking.positions)
 
 
-class _FrameRunner(Runner):
-    """A runner whose source is a frame, in a project with no files."""
+@dataclass(frozen=True, kw_only=True)
+class _FrameSession(Session):
+    """A session whose source is a frame, in a project with no files."""
 
-    def __init__(self, pipeline: Pipeline, warehouse: InMemory, rows: pa.Table) -> None:
+    rows: pa.Table
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, warehouse: InMemory, rows: pa.Table) -> Self:
         store = Store(warehouse, "main", pipeline.name, "", column_names=pipeline.column_names)
         project = Project(Path(), "frame", Target.model_construct(), {})
-        super().__init__(project, pipeline.model_copy(update={"partitions": None}), store)
-        self._frame_rows = rows
+        return cls(project, pipeline.model_copy(update={"partitions": None}), store, rows=rows)
+
+    @property
+    def is_run(self) -> bool:
+        return False
 
     @cached_property
     def source(self) -> FrameSource:
-        return FrameSource(self.store, self._frame_rows)
+        return FrameSource(self.store, self.rows)
 
 
 class _FrameChecking:
@@ -81,25 +90,26 @@ class _FrameChecking:
         for name in pipeline.columns if not pipeline.publishes else ():
             if name in pipeline.may_be_missing and not self._has(name, rows.column_names):
                 rows = rows.append_column(name, pa.nulls(rows.num_rows, pa.string()))
-        self._runner = _FrameRunner(pipeline, warehouse, rows)
+        self._runner = _FrameSession.of(pipeline, warehouse, rows)
         self._source = self._runner.source
+        self._context = context_of_checks(self._runner).with_source(self._source, pipeline)
 
     def results(self) -> Iterator[Result]:
         pipeline, present = self._pipeline, self._source.names
         required = (name for name in pipeline.columns if name not in pipeline.may_be_missing)
         if lacking := [name for name in required if not self._has(name, present)]:
             said = (f"the frame has no column '{one}'. {nearest(one, present)}" for one in lacking)
-            yield Result("columns_present", "raw", None, Finding("error", " ".join(said)))
+            yield Result("error", " ".join(said), check="columns_present", stage="raw")
         for setting, why in _NOT_APPLIED.items():
             if getattr(pipeline, setting) is not None:
-                yield Result(setting, "judged", None, Finding("skipped", why))
+                yield Result("skipped", why, check=setting, stage="judged")
         for stage, listed in pipeline.checks_by_stage.items():
             checks = [one for one in listed if not isinstance(one, _LOADING_CHECKS)]
             reasons = {one.name: self._why_skipped(stage, one) for one in checks}
             results = self._evaluate(stage, [one for one in checks if not reasons[one.name]])
             for check in checks:
                 if reason := reasons[check.name]:
-                    yield Result(check.name, check.stage, None, Finding("skipped", reason))
+                    yield check.result("skipped", reason)
                 yield from (one for one in results if one.check == check.name)
 
     def _has(self, name: str, present: list[str]) -> bool:
@@ -116,7 +126,7 @@ class _FrameChecking:
         if isinstance(check, SchemaChanges) or (isinstance(check, Drift) and not check.period):
             return "it compares with earlier runs"
         if stage == "judged" and not check.quarantines:
-            for rule in self._quarantine_rules:
+            for rule in self._pipeline.quarantine_rules:
                 if rule.tables_read(pipeline.dialect):
                     return f"its rows depend on {rule.name}, which is skipped"
         return None
@@ -126,10 +136,10 @@ class _FrameChecking:
             scopes = self._scopes(stage, checks) if checks else []
             scopes = [(one, self._over_keys(one, scope)) for one, scope in scopes]
         except DqError as error:
-            return [errored(check, error, self._runner.checking.context) for check in checks]
+            return [errored(check, error, self._context) for check in checks]
         results = evaluate(scopes)
         for check, scope in scopes:
-            findings = [one.finding for one in results if one.check == check.name]
+            findings = [one for one in results if one.check == check.name]
             if isinstance(check, RowRule) and findings[0].status != "error":
                 fails = any(one.failing_rows for one in findings)
                 none = pa.array([], pa.int64())
@@ -137,10 +147,9 @@ class _FrameChecking:
         return results
 
     def _scopes(self, stage: Stage, checks: list[Check]) -> list[Scoped]:
-        checking = self._runner.checking
         if stage == "raw":
-            return checking.scopes(stage, checks)
-        return [(one, one.scope(checking.context, self._seen_by(stage, one))) for one in checks]
+            return checker_of(self._runner).scopes(stage, checks)
+        return [(one, one.scope(self._context, self._seen_by(stage, one))) for one in checks]
 
     def _over_keys(self, check: Check, scope: Scope) -> Scope:
         """`unique` is faster on a copy of its keys, because DuckDB then knows their range."""
@@ -167,7 +176,7 @@ class _FrameChecking:
     @cached_property
     def _clean(self) -> Relation:
         if self._cleaning_changes_cells:
-            return self._runner.clean().table(self._runner.store)
+            return cleaner_of(self._runner).build().table(self._runner.store)
         rows = self._source.raw().rows.only([*self._source.names, *ORIGIN])
         outputs = rows.all_columns() | {FAULTS: cast("", "text")}
         return Relation(rows.label, select(outputs, rows.source), {**rows.columns, FAULTS: "text"})
@@ -186,16 +195,11 @@ class _FrameChecking:
     @cached_property
     def _published(self) -> Relation:
         raw = under_published_names(self._pipeline, self._source.raw().rows)
-        rules = self._quarantine_rules
-        split = Split(self._clean, raw, rules, self._runner.checking.context, lambda rule: None)
+        rules = self._pipeline.quarantine_rules
+        split = Split(self._clean, raw, rules, self._context, lambda rule: None)
         flagged = split.with_reasons(self._clean, split.violations())
         kept = select(self._clean.all_columns(), flagged.source).where(sql("_reasons = '[]'"))
         return self._clean.over(kept)
-
-    @property
-    def _quarantine_rules(self) -> list[RowRule]:
-        checks = self._pipeline.all_checks
-        return [one for one in checks if isinstance(one, RowRule) and one.quarantines]
 
     def _failing(self, rule: RowRule, scope: Scope) -> pa.Array:
         scope = replace(scope, relation=self._numbered(scope.relation))

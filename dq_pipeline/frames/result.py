@@ -36,7 +36,7 @@ class FrameResult:
         """The rows that break a row rule, as they were given and in the same kind of frame."""
         if name in self._positions:
             return self._frame.take(self._positions[name])
-        findings = {one.check: one.finding for one in self._results}
+        findings = {one.check: one for one in self._results}
         if name not in findings:
             raise ConfigError(f"There is no check '{name}'. {nearest(name, findings)}")
         if findings[name].status in ("error", "skipped"):
@@ -62,7 +62,7 @@ class FrameResult:
         )
 
     def _summary(self) -> str:
-        counts = Counter(one.finding.status for one in self._worst_first())
+        counts = Counter(one.status for one in self._worst_first())
         said = ", ".join(f"{count:,} {status}" for status, count in counts.items())
         cut = f" (the first {_MOST_LINES} are shown)" if len(self._results) > _MOST_LINES else ""
         return f"{self._name}: {said or 'no checks'}{cut}"
@@ -70,15 +70,15 @@ class FrameResult:
     def _lines(self) -> list[tuple[str, str, str]]:
         return [
             (
-                one.finding.status,
-                one.check if one.group is None else f"{one.check} [{one.group}]",
-                one.finding.message,
+                one.status,
+                one.label,
+                one.message,
             )
             for one in self._worst_first()[:_MOST_LINES]
         ]
 
     def _worst_first(self) -> list[Result]:
-        return sorted(self._results, key=lambda one: NEEDS_ATTENTION.index(one.finding.status))
+        return sorted(self._results, key=lambda one: NEEDS_ATTENTION.index(one.status))
 
 
 def _on_one_line(text: str) -> str:

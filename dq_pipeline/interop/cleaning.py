@@ -214,8 +214,8 @@ def _corrections(plan: ExportPlan, fields: list[Field]) -> Mapping[str, list[tup
     with plan.or_leave_out("corrections"):
         if records := correction_records(plan.pipeline):
             corrections = read_corrections(plan.pipeline, records, fields)
-            for problem in corrections.problems:
-                plan.leave_out("a correction", problem)
+            for line, problem in corrections.problems:
+                plan.leave_out("a correction", f"{corrections.file}:{line}: {problem}")
             for entry in reversed(corrections.entries):
                 key = zip(corrections.key, entry.key, strict=True)
                 row = all_of(column(part.name).eq(typed(text, part)) for part, text in key)

@@ -14,10 +14,10 @@ from dq_pipeline.clean.reference import Reference, read_references
 from dq_pipeline.clean.settings import ValueList
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import open_store
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.repair.placeholders.stage import confirmed_values
+from dq_pipeline.run.session import read_only_store
 from dq_pipeline.sources.kinds import open_rows
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse import user_sql
@@ -62,7 +62,7 @@ class ExportPlan:
         self.notes: list[str] = []
         self.outdated: list[Path] = []
         """Files that an earlier export wrote into `out`, and that this one no longer has."""
-        self._store = warehouse and open_store(project, pipeline, warehouse)
+        self._store = warehouse and read_only_store(project, pipeline, warehouse)
 
     def leave_out(self, what: str, reason: str) -> None:
         if (line := f"{what}: {reason.rstrip('.')}.") not in self.left_out:

@@ -52,7 +52,6 @@ class Task:
     """Whether each text is a misspelling of the value, rather than a text that tells it."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """What values mean, in the words that a text might use."""
-    is_legacy: bool = False
     """Whether release 0.1 filled the column. Models then use their old methods until retrained."""
     _mentions: dict[tuple[str, ...], Mentions] = field(default_factory=dict, compare=False)
 

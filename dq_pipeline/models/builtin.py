@@ -28,11 +28,9 @@ class BuiltinSettings(LearningSettings, name="builtin"):
         return bool(self.model_fields_set & {"threshold", "margin"})
 
     def fill_method(self, task: Task) -> list[object]:
-        return [] if task.is_legacy else ["all known rows"]
+        return ["all known rows"]
 
     def judge_method(self, task: Task) -> list[object]:
-        if task.is_legacy:
-            return []
         return [self.precision, self.must_convince_counts and [self.threshold, self.margin]]
 
     def open(self, warehouse: Warehouse, schema: str) -> Model:
@@ -106,17 +104,16 @@ class _Column(Model):
     @cached_property
     def _usual_values(self) -> dict[str, str]:
         """By known text, the value that most of its rows hold."""
-        by_text = {} if self.task.is_legacy else values_by_text(self.task)
         return {
             text: value
-            for text, values in by_text.items()
+            for text, values in values_by_text(self.task).items()
             for value, rows in values.items()
             if 2 * rows > values.total()
         }
 
     @cached_property
     def _calibration(self) -> Calibration | None:
-        if self.task.is_legacy or not can_calibrate(self.task):
+        if not can_calibrate(self.task):
             return None
         return Calibration(self.task, self._settings.precision)
 

@@ -14,7 +14,7 @@ from dq_pipeline.models.base import (
     ModelUnavailable,
     Reply,
 )
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import column, is_in
 
@@ -49,8 +49,19 @@ class Verdict(NamedTuple):
     bar: float | None = None
 
 
-ANSWERS = Ledger("dq_answers", Answer, added=["reason"])
-VERDICTS = Ledger("dq_verdicts", Verdict, added=["bar"])
+# The scan's answers have no column, and each is about many values.
+ANSWERS = Ledger(
+    "dq_answers",
+    Answer,
+    UserText(
+        cells=["input_text", "value"], excerpts={"value": "column_name = ''"}, messages=["reason"]
+    ),
+)
+VERDICTS = Ledger(
+    "dq_verdicts",
+    Verdict,
+    UserText(cells=["input_text", "value"], messages=["reason"], labels=["rival"]),
+)
 
 Stored = TypeVar("Stored", Answer, Verdict)
 Asked = TypeVar("Asked")

@@ -9,7 +9,7 @@ from typing import Any
 from dq_pipeline.models.base import KnownRow, Task
 from dq_pipeline.models.spelling import FEATURES, TfidfEncoder, characters, clue_tokens
 
-VALUES, _LEGACY_ROWS = 200, 8_000
+VALUES = 200
 # Training on more rows and more values than these is slow enough to be worth a trial first.
 _MANY_ROWS, _MANY_VALUES, _TRIAL_ROWS = 2_000, 50, 8_000
 _FEWEST_ROWS, _FOLDS, _ENOUGH_HELD_OUT = 12, 4, 500
@@ -28,7 +28,7 @@ class Learner:
         self._task = task
         self._mention = 0.0
         self._model: Any = None
-        rows = task.known[:_LEGACY_ROWS] if task.is_legacy else task.known
+        rows = task.known
         if len(rows) < _FEWEST_ROWS or is_hopeless(task):
             return
         trials: list[tuple[KnownRow, Scores, list[str]]] = []
@@ -78,8 +78,9 @@ class Learner:
             TfidfVectorizer(analyzer=analyzer, sublinear_tf=True, max_features=FEATURES // 2)
             for analyzer in (partial(characters, self._task), partial(clue_tokens, self._task))
         )
-        stop = {"max_iter": 5_000} if self._task.is_legacy else {"max_iter": 200, "tol": 0.1}
-        model = make_pipeline(make_union(*features), LinearSVC(random_state=0, **stop))
+        model = make_pipeline(
+            make_union(*features), LinearSVC(random_state=0, max_iter=200, tol=0.1)
+        )
         # Rows that no line separates, or many rare values, show in the held-out scores.
         with warnings.catch_warnings(action="ignore"):
             return model.fit([row.text for row in rows], labels)
@@ -88,7 +89,7 @@ class Learner:
 def is_hopeless(task: Task) -> bool:
     """A quick trial: do a held-out row's nearest rows, or its text, tell more than a guess?"""
     values = tuple(sorted({row.value for row in task.known}))
-    if task.is_legacy or len(task.known) < _MANY_ROWS or len(values) < _MANY_VALUES:
+    if len(task.known) < _MANY_ROWS or len(values) < _MANY_VALUES:
         return False
     held_out, others = task.known[:_ENOUGH_HELD_OUT], task.known[_ENOUGH_HELD_OUT:][:_TRIAL_ROWS]
     spelling = TfidfEncoder(task, [row.text for row in others[:_MANY_ROWS]])

@@ -32,7 +32,7 @@ class LocalSettings(PretrainedSettings, name="local"):
     judge_prompts = ("local_judge",)
 
     def fill_method(self, task: Task) -> list[object]:
-        return [] if task.is_legacy else [_DOUBT]
+        return [_DOUBT]
 
     def open(self, warehouse: Warehouse, schema: str) -> Model:
         with self.loading():
@@ -154,7 +154,7 @@ class _TextToText(_Transformer):
                 yield Reply.abstention(_TOO_LONG)
                 continue
             best = max(odds, key=odds.__getitem__)
-            doubted = odds[None] > _DOUBT and not (task.is_legacy or task.input_is_a_spelling)
+            doubted = odds[None] > _DOUBT and not task.input_is_a_spelling
             if best is None or (doubted and self._doubts_any_value(task, choice, best)):
                 likeliest = max(filter(None, odds), key=odds.__getitem__, default=None)
                 weights = f'"{_ABSTAIN}" {odds[None]:.0%}, and {likeliest} {odds[likeliest]:.0%}'

@@ -9,7 +9,7 @@ from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.progress import announce
 from dq_pipeline.models.calibration import Encoder
 from dq_pipeline.models.spelling import Vectors
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import column, is_in
 
@@ -26,7 +26,7 @@ class Vector(NamedTuple):
     """16-bit floats, in base 64."""
 
 
-VECTORS = Ledger("dq_vectors", Vector)
+VECTORS = Ledger("dq_vectors", Vector, UserText(cells=["input_text"]))
 
 
 @dataclass(frozen=True)

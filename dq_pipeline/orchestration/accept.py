@@ -3,18 +3,19 @@
 import time
 from collections.abc import Sequence
 
-from dq_pipeline.engine.accept import release
-from dq_pipeline.engine.runner import reading
 from dq_pipeline.orchestration.records import EventLogRecords
 from dq_pipeline.orchestration.run import open_instance
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.accept import release
+from dq_pipeline.run.session import reading
+from dq_pipeline.run.stages import held_partitions
 
 
 def accept_partitions(project: Project, pipeline: Pipeline, names: Sequence[str]) -> list[str]:
     """Release the held partitions, whose next run ends their problems; end the others' now."""
-    with reading(project, pipeline) as runner:
-        held = runner.checking.by_partition.held()
+    with reading(project, pipeline) as session:
+        held = held_partitions(session)
     with open_instance(project) as instance:
         records = EventLogRecords(instance, project)
         problems = records.health(pipeline.name, time.time()).problems.values()

@@ -15,11 +15,11 @@ from dq_pipeline.alerts.incidents import DestinationState, Incidents
 from dq_pipeline.alerts.message import Message
 from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.orchestration.dead_runs import note_dead_runs
-from dq_pipeline.orchestration.earlier_alerts import take_over
 from dq_pipeline.orchestration.records import EventLogRecords, HealthRecord
 from dq_pipeline.project.destination import Destination
 from dq_pipeline.project.project import Project
 from dq_pipeline.state.ledger import utc_now
+from dq_pipeline.upgrade.incidents import take_over
 
 _RECORDS_PER_TICK = 50
 _FIRST_LOOK_BACK = 3600

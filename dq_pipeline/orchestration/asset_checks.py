@@ -2,10 +2,8 @@
 
 import math
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
@@ -13,35 +11,21 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 
 from dq_pipeline.checks.base import Check, Unit
-from dq_pipeline.checks.evaluate import Scoped, failing_rows
 from dq_pipeline.checks.formatting import Format, figure, percent, percentage, rounded
 from dq_pipeline.checks.limits import Anomaly
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import Result
-from dq_pipeline.checks.row_rule import RowRule
-from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.series import Series
-from dq_pipeline.config.errors import DqError
-from dq_pipeline.engine.runner import Runner
 from dq_pipeline.orchestration.metadata import Metadata, code_block, table_of
 from dq_pipeline.orchestration.partitions import partitions_of
 from dq_pipeline.project.pipeline import Pipeline
-from dq_pipeline.sources.partitions import EARLIER
-from dq_pipeline.state.changeset import sql_for_people
+from dq_pipeline.run.results import StageResult
 from dq_pipeline.state.records import Stage
 from dq_pipeline.tools.charts import line_chart, paired_bar_chart
 
-SKIPPED = "skipped_checks"
-_SKIPPED_COLUMNS = ("check", "partition", "why")
 _SQL_LENGTH = 20_000
 _GROUPS_SHOWN = 50
 _POINTS_SHOWN = 120
-
-
-class CheckReport(NamedTuple):
-    result: dg.AssetCheckResult
-    partition: str | None = None
-    is_skipped: bool = False
 
 
 def check_specs(pipeline: Pipeline, asset: dg.AssetKey, stage: Stage) -> list[dg.AssetCheckSpec]:
@@ -67,90 +51,44 @@ def _described(check: Check, unit: Unit) -> str:
     return check.describe()
 
 
-def check_reports(
-    runner: Runner, asset: dg.AssetKey, scopes: Sequence[Scoped], results: Sequence[Result]
-) -> list[CheckReport]:
-    """Report the worst group of each check, or of each check and partition."""
-    checks = {check.name: check for check in runner.pipeline.all_checks}
-    units = {name: runner.pipeline.unit_of(check) for name, check in checks.items()}
-    scoped: dict[tuple[str, str | None], Scoped] = {}
-    for check, scope in scopes:
-        key = scope.slice.key if scope.slice and units[check.name] == "partition" else None
-        scoped[check.name, key] = check, scope
-    run = runner.partitions
-    keys, held = (run.keys, run.checks.held()) if run else ([], {})
-    groups: dict[tuple[str, str | None], list[Result]] = defaultdict(list)
-    for result in results:
-        shown_under = [keys[0] if result.partition == EARLIER else result.partition]
-        could_not_run = units[result.check] == "partition" and not result.partition
-        for partition in keys if could_not_run else shown_under:
-            groups[result.check, partition].append(result)
-    reports = []
-    for (name, partition), its_groups in groups.items():
-        worst = min(its_groups, key=lambda result: result.rank)
-        metadata = _result_metadata(checks[name], worst, its_groups)
-        passed = not worst.failed and worst.finding.status != "warn"
-        if (name, worst.partition) in scoped and not passed:
-            with suppress(DqError):  # The verdict already says why its SQL cannot run.
-                _add_evidence(runner, *scoped[name, worst.partition], worst, metadata)
-        if name in held.get(worst.partition or "", ()):
-            metadata["held"] = True
-        report = dg.AssetCheckResult(
-            passed=passed,
-            asset_key=asset,
-            check_name=name,
-            severity=dg.AssetCheckSeverity.ERROR if worst.failed else dg.AssetCheckSeverity.WARN,
-            description=": ".join(filter(None, [worst.partition, worst.finding.message])),
-            metadata=metadata,
-        )
-        reports.append(CheckReport(report, partition, worst.finding.status == "skipped"))
-    return reports
-
-
 def check_events(
-    instance: dg.DagsterInstance, asset: dg.AssetKey, reports: Sequence[CheckReport], cost: Metadata
+    instance: dg.DagsterInstance,
+    asset: dg.AssetKey,
+    stage: StageResult,
+    chosen: Collection[str],
+    cost: Metadata,
 ) -> Iterator[dg.AssetCheckResult | dg.AssetCheckEvaluation | dg.AssetObservation]:
-    """Yield the reports. A step has one result per check, so partitions get evaluations."""
+    """Show the worst group of each chosen check. A step has one result per check, so each
+    partition gets an evaluation.
+    """
+    checks = {check.name: check for check in stage.pipeline.all_checks}
+    verdicts = {key: groups for key, groups in stage.verdicts().items() if key[0] in chosen}
     # A result can only pass or fail. Dagster shows a check that gives none as skipped.
-    skipped = [one for one in reports if one.is_skipped]
-    reports = [one for one in reports if not one.is_skipped]
-    if skipped:
-        rows = ((one.result.check_name, one.partition, one.result.description) for one in skipped)
-        yield dg.AssetObservation(asset, metadata={SKIPPED: table_of(_SKIPPED_COLUMNS, rows)})
-    targets = _materializations(
-        instance, asset, {one.partition for one in reports if one.partition}
-    )
-    for result, partition, _ in reports:
-        metadata = {**result.metadata, **cost}
+    if skipped := [key for key, groups in verdicts.items() if groups[0].status == "skipped"]:
+        rows = [(*key, verdicts.pop(key)[0].description) for key in skipped]
+        metadata = {"skipped_checks": table_of(("check", "partition", "why"), rows)}
+        yield dg.AssetObservation(asset, metadata=metadata)
+    targets = _materializations(instance, asset, {key for _, key in verdicts if key})
+    for (name, partition), groups in verdicts.items():
+        worst = groups[0]
+        is_held = name in stage.held_partitions.get(worst.partition or "", ())
+        shown: dict[str, Any] = {
+            "asset_key": asset,
+            "check_name": name,
+            "passed": worst.passed,
+            "severity": dg.AssetCheckSeverity.ERROR if worst.failed else dg.AssetCheckSeverity.WARN,
+            "description": worst.description,
+            "metadata": _result_metadata(checks[name], groups)
+            | ({"held": True} if is_held else {})
+            | cost,
+        }
         if partition is None:
-            yield result.with_metadata(metadata)
-            continue
-        yield dg.AssetCheckEvaluation(
-            asset_key=asset,
-            check_name=result.check_name or "",
-            passed=result.passed,
-            metadata=metadata,
-            target_materialization_data=targets.get(partition),
-            severity=result.severity,
-            description=result.description,
-            blocking=False,
-            partition=partition,
-        )
-
-
-def skipped_checks(observation: dg.AssetObservation) -> Iterator[dg.AssetCheckEvaluation]:
-    """Read back the skipped checks that `check_events` put in an observation."""
-    table = observation.metadata.get(SKIPPED)
-    for record in table.records if isinstance(table, dg.TableMetadataValue) else ():
-        name, partition, why = (record.data[column] for column in _SKIPPED_COLUMNS)
-        yield dg.AssetCheckEvaluation(
-            asset_key=observation.asset_key,
-            check_name=str(name),
-            passed=True,
-            metadata={"status": "skipped"},
-            description=str(why),
-            partition=str(partition) if partition else None,
-        )
+            yield dg.AssetCheckResult(**shown)
+        else:
+            target = targets.get(partition)
+            yield dg.AssetCheckEvaluation(
+                **shown, target_materialization_data=target, blocking=False, partition=partition
+            )
 
 
 def _materializations(
@@ -169,33 +107,37 @@ def _materializations(
     return latest
 
 
-def _result_metadata(check: Check, worst: Result, groups: Sequence[Result]) -> dict[str, Any]:
+def _result_metadata(check: Check, groups: Sequence[Result]) -> dict[str, Any]:
     """Dagster plots bare numbers, so a value that has a unit is also given as text."""
-    finding, shown = worst.finding, check.shown if isinstance(check, Measure) else figure
+    worst, shown = groups[0], check.shown if isinstance(check, Measure) else figure
     figures: dict[str, Any] = {
-        "status": finding.status,
-        "rows": finding.rows,
+        "status": worst.status,
+        "rows": worst.rows,
         "worst_group": worst.group,
     }
-    if finding.value is not None and math.isfinite(finding.value):
-        figures["value"] = rounded(finding.value)
-        if shown(finding.value) != figure(finding.value):
-            figures["measured"] = shown(finding.value)
-    if finding.rows and finding.failing_rows is not None:
-        figures["failing_rows"] = finding.failing_rows
-        passing = 1 - finding.failing_rows / finding.rows
+    if worst.value is not None and math.isfinite(worst.value):
+        figures["value"] = rounded(worst.value)
+        if shown(worst.value) != figure(worst.value):
+            figures["measured"] = shown(worst.value)
+    if worst.rows and worst.failing_rows is not None:
+        figures["failing_rows"] = worst.failing_rows
+        passing = 1 - worst.failing_rows / worst.rows
         figures |= {"passing": percent(passing), "passing_percent": percentage(passing)}
-    if "series" in finding.details:
-        figures |= _band_metadata(finding.details["series"], finding.details["anomaly"], shown)
-    if "shares" in finding.details:
-        shares = finding.details["shares"].items()
+    if "series" in worst.chart:
+        figures |= _band_metadata(worst.chart["series"], worst.chart["anomaly"], shown)
+    if "shares" in worst.chart:
+        shares = worst.chart["shares"].items()
         percents = {name: (100 * now, 100 * before) for name, (now, before) in shares}
         chart = paired_bar_chart("Share of rows (%)", ("now", "before"), percents)
         figures["distributions"] = dg.MetadataValue.md(chart.markdown())
     if worst.group is not None:
-        ranked = sorted(groups, key=lambda result: result.rank)[:_GROUPS_SHOWN]
-        rows = ((one.group, one.finding.status, one.finding.message) for one in ranked)
+        rows = ((one.group, one.status, one.message) for one in groups[:_GROUPS_SHOWN])
         figures["groups"] = table_of(("group", "status", "finding"), rows)
+    if query := worst.query:
+        text = query if len(query) <= _SQL_LENGTH else f"{query[:_SQL_LENGTH]} …"
+        figures["sql"] = code_block(text, "sql")
+    if worst.examples:
+        figures["failing_rows_sample"] = table_of(worst.examples.columns, worst.examples.rows)
     return {name: value for name, value in figures.items() if value is not None}
 
 
@@ -209,19 +151,3 @@ def _band_metadata(series: Series, limit: Anomaly, shown: Format) -> dict[str, A
         "history": dg.MetadataValue.md(chart.markdown()),
         **{name: rounded(end) for name, end in ends},
     }
-
-
-def _add_evidence(
-    runner: Runner, check: Check, scope: Scope, worst: Result, metadata: dict[str, Any]
-) -> None:
-    names = [name for name in scope.relation.columns if name != "_faults"]
-    group = scope.group if scope.slice else worst.group
-    rows = failing_rows(check, scope, group, names) if isinstance(check, RowRule) else None
-    query = rows or check.evidence(scope)
-    if query is None:
-        return
-    text = sql_for_people(runner.store, query)
-    shown = text if len(text) <= _SQL_LENGTH else f"{text[:_SQL_LENGTH]} …"
-    metadata["sql"] = code_block(shown, "sql")
-    if worst.examples:
-        metadata["failing_rows_sample"] = table_of(worst.examples.columns, worst.examples.rows)

@@ -1,34 +1,38 @@
 """A pipeline's assets. Each evaluates its own checks, in the same Dagster step."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
 from dq_pipeline.alerts.health import BLOCKED, Role, StepOutcome
 from dq_pipeline.alerts.problem import STEP, Problem
-from dq_pipeline.checks.result import Result
+from dq_pipeline.checks.base import Check
 from dq_pipeline.config.progress import announce
-from dq_pipeline.engine.gate import Publication
-from dq_pipeline.engine.runner import Runner
-from dq_pipeline.orchestration import stages
-from dq_pipeline.orchestration.asset_checks import (
-    CheckReport,
-    check_events,
-    check_reports,
-    check_specs,
-)
+from dq_pipeline.orchestration.asset_checks import check_events, check_specs
 from dq_pipeline.orchestration.keys import Keys, source_checks_step
-from dq_pipeline.orchestration.metadata import Metadata, cost_metadata, last_materialization
+from dq_pipeline.orchestration.metadata import (
+    Metadata,
+    asset_metadata,
+    cost_metadata,
+    last_materialization,
+    latest_results,
+)
 from dq_pipeline.orchestration.partitions import partitions_of
 from dq_pipeline.orchestration.provenance import code_version_of, data_version_of, owners_of
-from dq_pipeline.orchestration.resources import RESOURCE_KEY, failure, runner_of
+from dq_pipeline.orchestration.resources import (
+    RESOURCE_KEY,
+    StepContext,
+    collect,
+    failure,
+    session_of,
+)
 from dq_pipeline.orchestration.schedules import freshness_policy
 from dq_pipeline.project.lineage import Place
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.sources.deliveries import Reasons
-from dq_pipeline.sources.partitions import EARLIER
+from dq_pipeline.run.results import StageResult
+from dq_pipeline.run.session import Session
+from dq_pipeline.run.stages import RunStep, build, build_view, check
 from dq_pipeline.state.records import Stage
 
 Event = (
@@ -38,7 +42,6 @@ Event = (
     | dg.AssetCheckResult
     | dg.AssetCheckEvaluation
 )
-_BLOCKED_SHOWN = 20
 
 
 class PipelineAssets:
@@ -55,10 +58,10 @@ class PipelineAssets:
         upstream = [keys.upstream] if keys.upstream else []
         if pipeline.source.files:
             text = "Every row of every file, as text, with its file and line. Only appended to."
-            yield self._asset(keys.raw, upstream, text, "raw", stages.load)
+            yield self._asset(keys.raw, upstream, text, "raw")
         elif pipeline.partitions:
             text = "Each partition of the source, which is only read."
-            yield self._asset(keys.raw, upstream, text, "raw", stages.load)
+            yield self._asset(keys.raw, upstream, text, "raw")
         else:
             if pipeline.source.query:
                 read = [*upstream, *self._tables_read(Place("raw"))]
@@ -72,30 +75,28 @@ class PipelineAssets:
             yield self._source_checks()
         if pipeline.publishes:
             text = "Typed, folded and corrected. It never holds a model's value."
-            yield self._asset(keys.clean, [keys.raw], text, "clean", stages.clean)
+            yield self._asset(keys.clean, [keys.raw], text, "clean")
         checked = keys.clean if pipeline.publishes else keys.raw
-        yield self._asset(
-            keys.results, [checked], "The history of every check.", None, stages.sum_up
-        )
+        yield self._asset(keys.results, [checked], "The history of every check.", "results")
         if pipeline.scan:
             text = "Values that seem to stand for no value. Only confirmed ones change data."
-            yield self._asset(keys.placeholders, [keys.clean], text, "scan", stages.scan)
+            yield self._asset(keys.placeholders, [keys.clean], text, "scan")
         if pipeline.repaired_columns:
             text = (
                 "What the models proposed for each open cell, with the judge's score and verdict."
             )
-            yield self._asset(keys.fills, [keys.results], text, "fills", stages.fill)
+            yield self._asset(keys.fills, [keys.results], text, "fills")
         if pipeline.publishes:
             text = "The published table. Each changed cell says what changed it."
             last = keys.fills if pipeline.repaired_columns else keys.results
-            yield self._asset(keys.published, [last], pipeline.description or text, "judged", None)
+            yield self._asset(keys.published, [last], pipeline.description or text, "judged")
         earlier: dict[str, dg.AssetKey] = {}
         for name, view in pipeline.views.items():
             key = keys.of_place(place := Place("judged", name))
             read = [earlier[table] for table in view.tables(pipeline.dialect) if table in earlier]
             read += self._tables_read(place)
             text = view.description or "A view of the published table."
-            yield self._asset(key, [keys.published, *read], text, None, partial(stages.view, name))
+            yield self._asset(key, [keys.published, *read], text, place)
             earlier[name.lower()] = key
 
     def _tables_read(self, reader: Place) -> list[dg.AssetKey]:
@@ -127,13 +128,10 @@ class PipelineAssets:
         )
 
     def _asset(
-        self,
-        key: dg.AssetKey,
-        deps: Sequence[dg.AssetKey],
-        description: str,
-        stage: Stage | None,
-        build: Callable[[Runner], Metadata] | None,
+        self, key: dg.AssetKey, deps: Sequence[dg.AssetKey], description: str, step: RunStep | Place
     ) -> dg.AssetsDefinition:
+        """`step` is a stage, or the place of a view."""
+        stage = None if isinstance(step, Place) or step == "results" else step
         spec = self._spec(
             key, [*deps, *(self._tables_read(Place(stage)) if stage else ())], description
         )
@@ -149,90 +147,67 @@ class PipelineAssets:
         )
         def asset(context: dg.AssetExecutionContext) -> Iterator[Event]:
             role: Role = "branch" if key in self._keys.branches(self._pipeline) else "chain"
+            builds = key in context.selected_asset_keys
             outcome = StepOutcome(
-                key.to_python_identifier(),
-                "end" if key == self._last else role,
-                builds=key in context.selected_asset_keys,
+                key.to_python_identifier(), "end" if key == self._last else role, builds
             )
-            with runner_of(context, self._project, self._pipeline, outcome) as runner:
+            checks = self._chosen(context, stage)
+            with session_of(context, self._project, self._pipeline, outcome) as session:
                 announce(key.to_user_string())
-                error = yield from self._step(context, runner, outcome, key, stage, build)
-            if error:
-                raise failure(error)
+                if isinstance(step, Place):
+                    result = build_view(session, step.view or "")
+                elif stage and not builds:
+                    result = check(session, stage, checks)
+                else:
+                    result = build(session, step, checks)
+                metadata = asset_metadata(session, step, result) if result.is_built else None
+                # Asking for the cost is a statement, so a step that read no data does not ask.
+                scans = stage in ("raw", "clean", "judged") or result.is_new
+                cost = cost_metadata(session) if scans else {}
+                if metadata is not None:
+                    yield from _materializations(
+                        key, result, metadata | cost, data_version_of(session, stage)
+                    )
+                is_last_to_check = stage in ("scan", "judged") or not builds
+                yield from self._shown(
+                    context, session, key, result, outcome, cost, is_last_to_check
+                )
+            if result.error:
+                raise failure(result.error)
 
         return asset
 
-    def _step(
-        self,
-        context: dg.AssetExecutionContext,
-        runner: Runner,
-        outcome: StepOutcome,
-        key: dg.AssetKey,
-        stage: Stage | None,
-        build: Callable[[Runner], Metadata] | None,
-    ) -> Generator[Event, None, str | None]:
-        """Build and check one asset. If it is refused or a partition is blocked, return why."""
-        chosen = {check.name for check in context.selected_asset_check_keys}
-        reports: list[CheckReport] = []
-        publication = Publication()
-        if outcome.builds and build is None:
-            publication, reports = _publish(runner, key, chosen)
-            outcome.results = publication.results
-            built = None if publication.refusals else stages.published(runner)
-        else:
-            built = build(runner) if outcome.builds and build else None
-            if stage:
-                outcome.results, reports = _check(runner, key, stage, chosen, outcome.builds)
-        # Asking for the cost is a statement, so a step that read no data does not ask.
-        scans = stage in ("raw", "clean", "judged") or bool(built and built.get("rebuilt"))
-        cost = cost_metadata(runner) if scans else {}
-        outcome.bytes_scanned = cost.get("bytes_scanned", 0)
-        outcome.tokens = (built or {}).get("tokens", 0)
-        if built is not None and stage in ("raw", "judged") and self._pipeline.publishes:
-            outcome.held = stages.held(runner)
-        is_end = key == self._last and built is not None
-        blocked = runner.partitions.finish() if runner.partitions and is_end else {}
-        if built is not None:
-            yield from _materializations(runner, key, stage, built | cost, blocked)
-        yield from check_events(context.instance, key, reports, cost)
-        is_last_to_check = stage in ("scan", "judged") or not outcome.builds
-        yield from self._conclude(context.instance, runner, outcome, is_last_to_check)
-        if publication.refusals:
-            left = f"{key.path[-1]} was left as it was."
-            self._note_refusal(context.run, outcome, publication)
-            return "\n".join([left, *publication.refusals])
-        for name in self._pipeline.views if blocked else ():  # Their own steps will not run.
-            stages.view(name, runner)
-        return _why_blocked(runner, blocked) if blocked else None
+    def _chosen(self, context: StepContext, stage: Stage | None) -> list[Check]:
+        names = {key.name for key in context.selected_asset_check_keys}
+        checks = self._pipeline.checks_by_stage[stage] if stage else []
+        return [listed for listed in checks if listed.name in names]
 
-    def _conclude(
+    def _shown(
         self,
-        instance: dg.DagsterInstance,
-        runner: Runner,
+        context: StepContext,
+        session: Session,
+        key: dg.AssetKey,
+        result: StageResult,
         outcome: StepOutcome,
+        cost: Metadata,
         is_last_to_check: bool,
     ) -> Iterator[Event]:
-        blocking = {check.name for check in self._pipeline.checks_of("table") if check.block}
-        if any(result.failed and result.check in blocking for result in outcome.results):
-            subject = STEP + outcome.step
-            outcome.failure = Problem(subject=subject, summary=BLOCKED, ends_on_publish=True)
-        outcome.finished = outcome.failure is None
+        """Show a stage's checks in Dagster, and pass its result on to alerts and to the command."""
+        chosen = {check_key.name for check_key in context.selected_asset_check_keys}
+        collect(result)
+        outcome.results, outcome.tokens = result.results, result.counts.get("tokens", 0)
+        outcome.held = None if result.holds is None else list(map(str, result.holds))
+        outcome.bytes_scanned = cost.get("bytes_scanned", 0)
+        yield from check_events(context.instance, key, result, chosen, cost)
+        outcome.is_premature = bool(result.refusals and not result.results)
+        selection = context.run.asset_selection
+        # Asking for the last asset too soon says nothing of the pipeline.
+        if not (outcome.is_premature and selection and self._keys.clean not in selection):
+            outcome.failure = _problem(outcome.step, result)
+        outcome.finished = not (result.is_blocked or result.refusals)
         # `quality_results` runs before the later checks, and not at all after a blocking failure.
-        if outcome.results and (is_last_to_check or outcome.failure):
-            yield _with_new_metadata(instance, self._keys.results, stages.latest_results(runner))
-
-    def _note_refusal(
-        self, run: dg.DagsterRun, outcome: StepOutcome, publication: Publication
-    ) -> None:
-        outcome.finished, outcome.is_premature = False, not publication.results
-        skips_cleaning = run.asset_selection and self._keys.clean not in run.asset_selection
-        if outcome.is_premature and skips_cleaning:
-            return  # Someone asked for the last asset too soon, which says nothing of the pipeline.
-        outcome.failure = Problem(
-            subject=STEP + outcome.step,
-            summary=" ".join(["publishing was refused.", *publication.reasons]),
-            detail=" ".join(["publishing was refused.", *publication.refusals]),
-        )
+        if result.results and (is_last_to_check or result.is_blocked):
+            yield _with_new_metadata(context.instance, self._keys.results, latest_results(session))
 
     def _source_checks(self) -> dg.AssetsDefinition:
         key = self._keys.raw
@@ -244,21 +219,14 @@ class PipelineAssets:
             required_resource_keys={RESOURCE_KEY},
         )
         def checks(context: dg.AssetCheckExecutionContext) -> Iterator[Event]:
-            chosen = {check.name for check in context.selected_asset_check_keys}
+            chosen = self._chosen(context, "raw")
             is_whole = len(chosen) == len(self._pipeline.checks_by_stage["raw"])
             outcome = StepOutcome(source_checks_step(self._pipeline), "chain", builds=is_whole)
-            with runner_of(context, self._project, self._pipeline, outcome) as runner:
-                if self._pipeline.publishes:
-                    runner.load()
-                outcome.results, reports = _check(runner, key, "raw", chosen, just_built=True)
-                cost = cost_metadata(runner)
-                outcome.bytes_scanned = cost.get("bytes_scanned", 0)
-                yield from check_events(context.instance, key, reports, cost)
-                run = context.run
+            with session_of(context, self._project, self._pipeline, outcome) as session:
+                result, run = build(session, "raw", chosen), context.run
                 is_alone = bool(run.asset_check_selection and not run.asset_selection)
-                yield from self._conclude(
-                    context.instance, runner, outcome, is_alone or not is_whole
-                )
+                cost, is_last = cost_metadata(session), is_alone or not is_whole
+                yield from self._shown(context, session, key, result, outcome, cost, is_last)
 
         return checks
 
@@ -270,62 +238,27 @@ def _with_new_metadata(instance: dg.DagsterInstance, key: dg.AssetKey, metadata:
 
 
 def _materializations(
-    runner: Runner,
-    key: dg.AssetKey,
-    stage: Stage | None,
-    metadata: Metadata,
-    blocked: Collection[str],
+    key: dg.AssetKey, result: StageResult, metadata: Metadata, version: dg.DataVersion | None
 ) -> Iterator[Event]:
     """A `MaterializeResult` covers all partitions, so if one is blocked, name the others."""
-    if not (blocked and runner.partitions):
-        yield dg.MaterializeResult(
-            asset_key=key, metadata=metadata, data_version=data_version_of(runner, stage)
-        )
+    if not result.blocked_partitions:
+        yield dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=version)
         return
-    keys = runner.partitions.keys
-    stopped = {keys[0] if one == EARLIER else one for one in blocked}
-    passed = [one for one in keys if one not in stopped]
-    yield from (dg.AssetMaterialization(key, metadata=metadata, partition=one) for one in passed)
+    blocked = set(map(result.shown_under, result.blocked_partitions))
+    passed = [partition for partition in result.partitions if partition not in blocked]
+    for partition in passed:
+        yield dg.AssetMaterialization(key, metadata=metadata, partition=partition)
     if not passed:
         yield dg.AssetObservation(key, metadata=metadata)
 
 
-def _why_blocked(runner: Runner, blocked: Mapping[str, Reasons]) -> str:
-    held, pipeline = runner.checking.by_partition.held(), runner.pipeline
-    lines = [
-        f"Partition {key} is blocked by {name}: {why}"
-        for key, reasons in blocked.items()
-        for name, why in reasons.items()
-    ]
-    if len(lines) > _BLOCKED_SHOWN:
-        lines[_BLOCKED_SHOWN:] = [f"… and {len(lines) - _BLOCKED_SHOWN:,} more."]
-    if first := next((key for key in blocked if key in held), None):
-        lines.append(
-            f"New rows are held until they are corrected, or `dq accept {pipeline.name} {first}`."
+def _problem(step: str, result: StageResult) -> Problem | None:
+    if refusals := result.refusals:
+        return Problem(
+            subject=STEP + step,
+            summary=" ".join(["publishing was refused.", *(f"{r.reason}." for r in refusals)]),
+            detail=" ".join(["publishing was refused.", *map(str, refusals)]),
         )
-    if pipeline.publishes:
-        lines.append("The other partitions are published.")
-    return "\n".join(lines)
-
-
-def _publish(
-    runner: Runner, key: dg.AssetKey, chosen: set[str]
-) -> tuple[Publication, list[CheckReport]]:
-    """Publish. The gate runs every check, but only the `chosen` ones are reported to Dagster."""
-    reported: list[tuple[Publication, list[CheckReport]]] = []
-
-    def report(publication: Publication) -> None:
-        results = [result for result in publication.results if result.check in chosen]
-        reported.append((publication, check_reports(runner, key, publication.checked, results)))
-
-    runner.publish(report)
-    return reported[0]
-
-
-def _check(
-    runner: Runner, key: dg.AssetKey, stage: Stage, chosen: set[str], just_built: bool
-) -> tuple[list[Result], list[CheckReport]]:
-    checks = [check for check in runner.pipeline.checks_by_stage[stage] if check.name in chosen]
-    scopes, results = runner.check(stage, checks, just_built=just_built)
-    runner.record(stage, results)
-    return results, check_reports(runner, key, scopes, results)
+    if result.is_blocked:
+        return Problem(subject=STEP + step, summary=BLOCKED, ends_on_publish=True)
+    return None

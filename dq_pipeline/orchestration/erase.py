@@ -15,7 +15,6 @@ from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.progress import tracked
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.orchestration.instance import dagster_home
 from dq_pipeline.orchestration.keys import Keys, job_name
 from dq_pipeline.orchestration.overview import OVERVIEW
@@ -23,9 +22,11 @@ from dq_pipeline.orchestration.records import RECORDS
 from dq_pipeline.orchestration.run import open_instance
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.repair.training import outdate_erased_samples
 from dq_pipeline.review.database import file_of
 from dq_pipeline.review.erasure import erase_from_review
 from dq_pipeline.review.service import open_reviews
+from dq_pipeline.run.session import writing
 from dq_pipeline.sources.erased_keys import Key
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.tools.erase.databases import rewrite_json, vacuum
@@ -54,12 +55,12 @@ class Erasure:
 
 def erase_key(project: Project, pipeline: Pipeline, key: Key) -> Erasure:
     """Erases the key everywhere. The rows go last, as they alone tell which texts are theirs."""
-    with writing(project, pipeline) as runner:
-        store, found = runner.store, find_rows(runner, key)
-        erasure = Erasure(found, list(out_of_reach(runner, found)))
+    with writing(project, pipeline) as session:
+        store, found = session.store, find_rows(session, key)
+        erasure = Erasure(found, list(out_of_reach(session, found)))
         with Changeset(store) as changes:
-            runner.source.erased_keys.remember(pipeline.key, found.keys)
-            traces = Traces(runner, changes, found)
+            session.source.erased_keys.remember(pipeline.key, found.keys)
+            traces = Traces(session, changes, found)
             redaction, tables = traces.redaction, Tables(store, traces)
             if traces.lacks_old_rows:
                 erasure.not_reached.append(
@@ -67,7 +68,8 @@ def erase_key(project: Project, pipeline: Pipeline, key: Key) -> Erasure:
                 )
             erasure.not_reached += _erase_from_dagster(project, pipeline, redaction)
             _erase_beside_warehouse(project, pipeline, traces)
-            erasure.retrained = tables.erase_texts()
+            tables.erase_texts()
+            erasure.retrained = outdate_erased_samples(store)
             tables.erase_rows()
         rewritten = store.warehouse.purge_deleted_rows()
     for path in files_that_quote(project.state_folder, redaction.texts, but=rewritten):

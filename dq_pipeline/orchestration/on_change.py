@@ -3,12 +3,12 @@
 import dagster as dg
 
 from dq_pipeline.config.errors import ConfigError, DqError
-from dq_pipeline.engine.runner import source_version
 from dq_pipeline.orchestration.overlap import wait_for_unfinished
 from dq_pipeline.orchestration.partitions import Tick, latest_partition, run_requests
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.schedule import ON_CHANGE
+from dq_pipeline.run.session import source_version
 from dq_pipeline.sources.listing import StillArriving
 from dq_pipeline.warehouse.base import WarehouseHeld
 

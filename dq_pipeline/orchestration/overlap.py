@@ -26,12 +26,8 @@ def run_tags(project: Project, pipeline: str) -> dict[str, str]:
 
 
 def is_on_target(run: dg.DagsterRun, project: Project) -> bool:
-    """Whether the run is this target's. Targets that share an instance share job names."""
-    warehouse = project.target.warehouse
-    if TARGET_TAG in run.tags:
-        return run.tags[TARGET_TAG] == project.target_name
-    file = run.tags.get(QUEUE_TAG)  # Runs of earlier releases have only this tag.
-    return not warehouse.is_a_file or file in (None, warehouse.describe())
+    """Targets that share an instance share job names. A team's own job names no target."""
+    return run.tags.get(TARGET_TAG, project.target_name) == project.target_name
 
 
 def wait_for_unfinished(

@@ -11,9 +11,10 @@ from dagster._core.storage.tags import (
 
 from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.config.progress import announce
-from dq_pipeline.engine.runner import reading
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.session import reading
+from dq_pipeline.run.stages import due_partitions
 from dq_pipeline.sources.partitions import Calendar
 from dq_pipeline.state.ledger import utc_now
 
@@ -71,9 +72,8 @@ def tags_of_runs(
     if asked:
         return [tags_for(calendar.between(*asked))]
     try:
-        with reading(project, pipeline) as runner:
-            assert runner.partitions
-            keys = runner.partitions.keys if full_refresh else runner.partitions.due()
+        with reading(project, pipeline) as session:
+            keys = session.partitions if full_refresh else due_partitions(session)
     except DqError:
         keys = []
     if len(keys) > _MANY_PARTITIONS:
@@ -98,10 +98,8 @@ def run_requests(
     """For a schedule or a sensor, request one run for each stretch of due partitions."""
     if not pipeline.partitions:
         return dg.RunRequest(run_key=run_key)
-    with reading(project, pipeline) as runner:
-        runner.store.warehouse.stop_queueing()
-        assert runner.partitions
-        stretches = _calendar(pipeline).stretches(runner.partitions.due(on_arrival=on_arrival))
+    with reading(project, pipeline, queues=False) as session:
+        stretches = _calendar(pipeline).stretches(due_partitions(session, on_arrival=on_arrival))
     return [
         dg.RunRequest(
             run_key=f"{run_key or ''}:{stretch[0]}",

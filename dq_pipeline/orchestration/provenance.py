@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import dagster as dg
 
 from dq_pipeline.clean.record import CleanBuild
+from dq_pipeline.clean.settings import RepairRules
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
 from dq_pipeline.orchestration.keys import Keys
 from dq_pipeline.project.lineage import own_tables
 from dq_pipeline.project.pipeline import Pipeline
@@ -16,8 +16,7 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.repair.placeholders.stage import ScanBuild
 from dq_pipeline.repair.record import FillsBuild
-from dq_pipeline.repair.settings import RepairRules
-from dq_pipeline.sources.delivered import DeliveredSource
+from dq_pipeline.run.session import Session
 from dq_pipeline.state.records import Build, Stage, code_version
 
 _RECORDS: dict[Stage, type[Build]] = {
@@ -58,18 +57,18 @@ def code_version_of(project: Project, pipeline: Pipeline, stage: Stage | None) -
     return fingerprint(code_version(), settings, models, [one.signature() for one in checks])[:16]
 
 
-def data_version_of(runner: Runner, stage: Stage | None) -> dg.DataVersion | None:
+def data_version_of(session: Session, stage: Stage | None) -> dg.DataVersion | None:
     """Return a version that stays the same over runs that leave the table as it is."""
-    if stage == "raw" and isinstance(source := runner.source, DeliveredSource):
+    if stage == "raw" and (source := session.source).deliveries.events:
         held = list(source.deliveries.held())
         return dg.DataVersion(fingerprint(source.edition, source.version, held)[:16])
-    if stage in _RECORDS and (built := _RECORDS[stage].last(runner.store)):
+    if stage in _RECORDS and (built := _RECORDS[stage].last(session.store)):
         return dg.DataVersion(fingerprint(built.lineage, built.version)[:16])
     return None
 
 
-def clean_lineage(runner: Runner, built: CleanBuild) -> dg.TableColumnLineage:
-    project, pipeline, raw = runner.project, runner.pipeline, runner.row_source.raw().rows.columns
+def clean_lineage(session: Session, built: CleanBuild) -> dg.TableColumnLineage:
+    project, pipeline, raw = session.project, session.pipeline, session.source.raw().rows.columns
     key, tables = Keys.of(project, pipeline).raw, own_tables(project.pipelines)
 
     def read_for(name: str) -> Iterator[dg.TableColumnDep]:
@@ -107,16 +106,16 @@ def _read_to_publish(rules: RepairRules | None) -> list[str]:
     return [*rules.fill.sources, *rules.fill.by] if rules and rules.fill else []
 
 
-def published_lineage(runner: Runner, built: JudgedBuild) -> dg.TableColumnLineage:
-    keys = Keys.of(runner.project, runner.pipeline)
-    clean, deps = CleanBuild.required(runner.store).columns, {}
+def published_lineage(session: Session, built: JudgedBuild) -> dg.TableColumnLineage:
+    keys = Keys.of(session.project, session.pipeline)
+    clean, deps = CleanBuild.required(session.store).columns, {}
     for name in built.columns:
         read = [name if name in clean else _base_column(name)]
-        read += _read_to_publish(runner.pipeline.columns.get(name))
+        read += _read_to_publish(session.pipeline.columns.get(name))
         deps[name] = [
             dg.TableColumnDep(keys.clean, found) for one in read if (found := find_name(one, clean))
         ]
-        if name in runner.pipeline.repaired_columns:
+        if name in session.pipeline.repaired_columns:
             deps[name].append(dg.TableColumnDep(keys.fills, "value"))
     return _lineage(deps)
 

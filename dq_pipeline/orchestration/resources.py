@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
@@ -11,16 +12,19 @@ from dq_pipeline.alerts.health import StepOutcome
 from dq_pipeline.alerts.problem import Problem
 from dq_pipeline.checks.sensitive import without_quoted_cells
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.engine.runner import Runner, open_store
 from dq_pipeline.orchestration.partitions import asked_for
 from dq_pipeline.orchestration.records import EventLogRecords
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.results import StageResult
+from dq_pipeline.run.session import Session, open_store
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Warehouse, WarehouseHeld, WarehouseUnavailable
 
 RESOURCE_KEY = "dq_warehouse"
 FULL_REFRESH_TAG = "dq/full_refresh"
+StepContext = dg.AssetExecutionContext | dg.AssetCheckExecutionContext
+_COLLECTED: ContextVar[list[StageResult]] = ContextVar("collected")
 
 
 class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
@@ -68,9 +72,9 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
         steps[outcome.step] = outcome
 
     @contextmanager
-    def runner(
+    def session(
         self, project: Project, pipeline: Pipeline, run: dg.DagsterRun, retried: int
-    ) -> Iterator[Runner]:
+    ) -> Iterator[Session]:
         """The pipeline stays held until the run ends, and its steps share one connection."""
         name, settings = pipeline.name, project.target.warehouse
         tags = {"pipeline": name, "run": run.run_id}
@@ -81,13 +85,16 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
                 self._held[name] = opened, self._locks.enter_context(hold)
             warehouse, confirm = self._held[name]
             # The next step reuses this store and what it has read, unless this step raises.
-            store = self._stores.pop(name, None) or open_store(
-                project, pipeline, warehouse, run.run_id, confirm
+            store, full_refresh = (
+                self._stores.pop(name, None),
+                run.tags.get(FULL_REFRESH_TAG) == "true",
             )
             with warehouse.step():
-                full_refresh = run.tags.get(FULL_REFRESH_TAG) == "true"
+                store = store or open_store(
+                    project, pipeline, warehouse, run.run_id, confirm, full_refresh=full_refresh
+                )
                 asked = asked_for(run.tags) if pipeline.partitions else None
-                yield Runner(project, pipeline, store, full_refresh=full_refresh, partitions=asked)
+                yield Session(project, pipeline, store, full_refresh=full_refresh, asked=asked)
             self._stores[name] = store
         except DqError as error:
             may_pass = isinstance(error, WarehouseUnavailable) and retried < settings.retries
@@ -103,25 +110,25 @@ def failure(message: str) -> dg.Failure:
 
 
 @contextmanager
-def runner_of(
-    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext,
+def session_of(
+    context: StepContext,
     project: Project,
     pipeline: Pipeline,
     outcome: StepOutcome,
-) -> Iterator[Runner]:
-    """Yield the runner for one step, whose `outcome` joins the pipeline's health at the end."""
+) -> Iterator[Session]:
+    """Yield the session for one step, whose `outcome` joins the pipeline's health at the end."""
     resource: WarehouseResource = getattr(context.resources, RESOURCE_KEY)
     if resource.target != project.target_name:
         raise failure("Choose the target with --target or DQ_TARGET, not in the Launchpad.")
     records = EventLogRecords(context.instance, project)
     resource.report_at_end(records, pipeline, context.run.run_id, outcome)
     try:
-        with resource.runner(project, pipeline, context.run, context.retry_number) as runner:
-            yield runner
+        with resource.session(project, pipeline, context.run, context.retry_number) as session:
+            yield session
     except dg.RetryRequested:
         raise
     except Exception as error:
-        if "Query interrupted" in str(error):  # DuckDB's way to pass on Ctrl-C.
+        if "Query interrupted" in str(error):  # DuckDB has no class of its own for Ctrl-C.
             raise dg.DagsterExecutionInterruptedError from error
         cause = (error.__context__ or error) if isinstance(error, dg.Failure) else error
         if pipeline.sensitive and (told := without_quoted_cells(cause)) != str(cause):
@@ -132,3 +139,18 @@ def runner_of(
                 shortened.__context__ = None  # Dagster stores it, even after `from None`.
         outcome.failure = Problem.of_error(outcome.step, cause)
         raise
+
+
+@contextmanager
+def collecting() -> Iterator[list[StageResult]]:
+    """Yield a list that gets the result of each stage which this thread runs in the block."""
+    results: list[StageResult] = []
+    token = _COLLECTED.set(results)
+    try:
+        yield results
+    finally:
+        _COLLECTED.reset(token)
+
+
+def collect(result: StageResult) -> None:
+    _COLLECTED.get([]).append(result)

@@ -3,8 +3,6 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 from uuid import uuid4
 
 import dagster as dg
@@ -13,7 +11,6 @@ from sqlalchemy.exc import OperationalError
 
 from dq_pipeline.alerts.status import PipelineStatus
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.orchestration.asset_checks import skipped_checks
 from dq_pipeline.orchestration.dead_runs import COMMAND_TAG, tells_of_interruption
 from dq_pipeline.orchestration.definitions import project_definitions
 from dq_pipeline.orchestration.instance import dagster_home
@@ -21,12 +18,11 @@ from dq_pipeline.orchestration.keys import job_name
 from dq_pipeline.orchestration.overview import overview
 from dq_pipeline.orchestration.partitions import Tags, single_partition, tags_of_runs
 from dq_pipeline.orchestration.records import EventLogRecords
-from dq_pipeline.orchestration.resources import FULL_REFRESH_TAG
+from dq_pipeline.orchestration.resources import FULL_REFRESH_TAG, collecting
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, RunReport
 
-_COUNTS = ("loaded", "published", "quarantined", "duplicates", "superseded", "filled", "in_review")
-_ADD_UP = ("new_rows", "new_files", "filler_calls", "judge_calls")
 # Dagster's capture of output would hide the terminal from the progress bars.
 _UNCAPTURED = {
     "compute_logs": {
@@ -42,34 +38,6 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 logging.getLogger("dagster._core.execution.plan.active").addFilter(
     lambda record: "emitted no result" not in record.getMessage()
 )
-
-
-@dataclass
-class RunReport:
-    pipeline: str
-    facts: dict[str, Any] = field(default_factory=dict)
-    """The metadata of all materializations; later assets win."""
-    checks: list[dg.AssetCheckEvaluation] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-    rebuilds: dict[str, str] = field(default_factory=dict)
-    """By table, why all its rows were built again."""
-
-    def extend(self, later: "RunReport") -> None:
-        """Merge in the report of a later run of the same command."""
-        sums = {n: self.facts[n] + later.facts.get(n, 0) for n in _ADD_UP if n in self.facts}
-        if "published" in later.facts:
-            self.facts.pop("held", None)
-        self.facts |= later.facts | sums
-        of_table = {check.check_name for check in later.checks if not check.partition}
-        self.checks = [c for c in self.checks if c.check_name not in of_table] + later.checks
-        self.errors += [error for error in later.errors if error not in self.errors]
-        self.rebuilds = later.rebuilds | self.rebuilds
-
-    def as_json(self) -> dict[str, Any]:
-        calls = self.facts.get("filler_calls", 0) + self.facts.get("judge_calls", 0)
-        counts = {name: self.facts.get(name, 0) for name in _COUNTS}
-        later = {name: self.facts.get(name, 0) for name in ("new_rows", "erased")}
-        return {"pipeline": self.pipeline, **counts, "model_calls": calls, **later}
 
 
 def open_instance(project: Project) -> dg.DagsterInstance:
@@ -104,7 +72,7 @@ def run_pipelines(
                 job = definitions.resolve_job_def(job_name(pipeline.name))
                 runs = tags_of_runs(project, pipeline, partitions, full_refresh=full_refresh)
                 yield (report := execute(job, pipeline, instance, [tags | own for own in runs]))
-                if _INTERRUPTED in report.errors:
+                if report.is_interrupted:
                     break
             instance.report_runless_asset_event(overview(project, instance, {COMMAND_TAG: "run"}))
     except OperationalError as error:
@@ -122,47 +90,42 @@ def execute(
     for tags in runs:
         key, run_id = single_partition(tags), str(uuid4())
         try:
-            result = job.execute_in_process(
-                QUIET, instance, key, raise_on_error=False, run_id=run_id, tags=tags
-            )
+            with collecting() as stages:
+                result = job.execute_in_process(
+                    QUIET, instance, key, raise_on_error=False, run_id=run_id, tags=tags
+                )
         except KeyboardInterrupt:
             # A run that is left unfinished would later be taken for one that died.
             if instance and (run := instance.get_run_by_id(run_id)) and not run.is_finished:
                 instance.report_run_canceled(run)
             raise
-        report.extend(report_of(pipeline, result))
-        if _INTERRUPTED in report.errors:
+        report.add_run(stages, _errors_of(result))
+        report.is_interrupted = _was_interrupted(result)
+        if report.is_interrupted:
             break
     return report
 
 
-def report_of(pipeline: Pipeline, result: dg.ExecuteInProcessResult) -> RunReport:
-    report = RunReport(pipeline.name, checks=list(result.get_asset_check_evaluations()))
-    materialized = [event.materialization for event in result.get_asset_materialization_events()]
-    observed = [
-        e.asset_observation_data.asset_observation for e in result.get_asset_observation_events()
-    ]
-    report.checks += [check for one in observed for check in skipped_checks(one)]
-    events: list[dg.AssetMaterialization | dg.AssetObservation] = [*materialized, *observed]
-    for event in events:
-        metadata = event.metadata
-        if "files" in metadata:
-            report.facts["loaded"] = metadata["dagster/row_count"].value
-        if why := metadata.get("rebuilt_whole"):
-            report.rebuilds[event.asset_key.path[-1]] = str(why.value)
-        report.facts |= {name: entry.value for name, entry in metadata.items()}
+def _errors_of(result: dg.ExecuteInProcessResult) -> list[str]:
+    errors = []
     for failed in result.get_step_failure_events():
         known, error = failed.step_failure_data.user_failure_data, failed.step_failure_data.error
         if known and known.description:
-            report.errors.append(known.description)
+            errors.append(known.description)
         elif error and error.cls_name == "DagsterAssetCheckFailedError":
-            report.errors.append("A blocking check failed, so what follows it did not run.")
+            errors.append(BLOCKED_BY_A_CHECK)
         elif error and error.cls_name in _INTERRUPTS:
-            report.errors.append(_INTERRUPTED)
+            errors.append(_INTERRUPTED)
         elif error:
-            report.errors.append((error.cause or error).to_string())
-    if not result.success and not report.errors:
-        between_steps = any(map(tells_of_interruption, result.all_events))
+            errors.append((error.cause or error).to_string())
+    if not result.success and not errors:
         failed_run = f"Run {result.run_id} failed. Its log is in `dq ui`."
-        report.errors.append(_INTERRUPTED if between_steps else failed_run)
-    return report
+        errors.append(_INTERRUPTED if _was_interrupted(result) else failed_run)
+    return errors
+
+
+def _was_interrupted(result: dg.ExecuteInProcessResult) -> bool:
+    errors = [failed.step_failure_data.error for failed in result.get_step_failure_events()]
+    if errors:
+        return any(error and error.cls_name in _INTERRUPTS for error in errors)
+    return any(map(tells_of_interruption, result.all_events))

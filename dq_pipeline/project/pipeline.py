@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from dq_pipeline.checks.base import AnyCheck, Check, Unit
 from dq_pipeline.checks.limits import Tolerance
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Window
-from dq_pipeline.clean.settings import Cleaning
+from dq_pipeline.clean.settings import Cleaning, RepairRules
 from dq_pipeline.config.names import name_key
 from dq_pipeline.config.settings import Duration, OneOrMore, mistake
 from dq_pipeline.config.yaml_file import YamlFile
@@ -21,7 +22,6 @@ from dq_pipeline.project.consistency import attach_and_validate
 from dq_pipeline.project.schedule import Trigger
 from dq_pipeline.project.sensitive import seen_in_repair, with_derived
 from dq_pipeline.publish.views import View
-from dq_pipeline.repair.settings import RepairRules
 from dq_pipeline.sources.partitions import Partitions
 from dq_pipeline.state.records import Stage
 
@@ -65,8 +65,6 @@ class Pipeline(Cleaning):
     owner: str | None = None
     schema_name: Identifier | None = Field(default=None, alias="schema")
     """Its warehouse schema and Dagster key prefix. Only pipelines that monitor can share one."""
-    dialect: Literal["duckdb", "snowflake", "bigquery", "postgres"] = "duckdb"
-    """The dialect of the SQL in this file."""
     schedule: OneOrMore[Trigger] = []
     """`on_change`, a cron expression, or a list of them."""
     partitions: Partitions | None = None
@@ -194,6 +192,12 @@ class Pipeline(Cleaning):
     @property
     def all_checks(self) -> list[Check]:
         return [check for checks in self.checks_by_stage.values() for check in checks]
+
+    @property
+    def quarantine_rules(self) -> list[RowRule]:
+        return [
+            check for check in self.all_checks if isinstance(check, RowRule) and check.quarantines
+        ]
 
     @property
     def column_names(self) -> dict[str, str]:

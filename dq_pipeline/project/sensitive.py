@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from dq_pipeline.clean.settings import ValueList
+from dq_pipeline.clean.settings import RepairRules, ValueList
 from dq_pipeline.config.names import find_name
-from dq_pipeline.repair.settings import RepairRules
 
 
 def with_derived(

@@ -1,15 +1,16 @@
 """Built-in checks that prove the promises on every build."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from dq_pipeline.checks.base import Check, Figures
-from dq_pipeline.checks.result import Finding, Status
+from dq_pipeline.checks.result import Result, Status
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.models.cache import VERDICTS
 from dq_pipeline.publish.final import MODEL_SOURCE
 from dq_pipeline.publish.record import Balance, JudgeThresholds
+from dq_pipeline.repair.kept import is_kept_verdict
 from dq_pipeline.repair.proposals import AI_FILLS
 from dq_pipeline.repair.target import RepairTarget
 from dq_pipeline.warehouse.sql import (
@@ -45,18 +46,10 @@ def _published(scope: Scope) -> PublishedContext:
 class RowBalance(Check):
     """No row is lost: loaded = published + quarantined + duplicates + superseded + erased."""
 
-    quotes_cells = False
-
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         balance = _published(scope).balance()
         status: Status = "fail" if balance.lost else "pass"
-        return Finding(status, balance.describe(), abs(balance.lost), balance.loaded)
-
-    @staticmethod
-    def of_refused_build(finding: Finding) -> Finding:
-        planned = finding.message.replace(" published", " to publish")
-        planned = planned.replace(" quarantined", " to quarantine")
-        return replace(finding, message=f"nothing was published; this build had {planned}")
+        return Result(status, balance.describe(), abs(balance.lost), balance.loaded)
 
 
 class NoUnjudgedValues(RowRule):
@@ -94,11 +87,14 @@ class NoUnjudgedValues(RowRule):
         accepted = select({"pair": joined_key(theirs)}, store.query(VERDICTS)).where(
             sql(
                 """t.column_name = $name AND t.judge = COALESCE($judge, t.judge)
+                AND (t.score >= $certified OR $is_kept)
                 AND t.score >= $threshold AND t.score >= COALESCE(t.bar, 0)
                 AND t.score - t.rival_score >= $margin""",
                 name=target.name,
                 judge=judge.label,
-                threshold=_NO_SCORE_CLEARS if least is None else max(least, judge.threshold),
+                certified=_NO_SCORE_CLEARS if least is None else least,
+                is_kept=is_kept_verdict(store, column("cache_key", "t")),
+                threshold=judge.threshold,
                 margin=judge.margin - 1e-9,
             )
         )

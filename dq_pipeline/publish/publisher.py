@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from dq_pipeline.cells.changes import CHANGES, CLEAN_CHANGES, change_log, row_ids
@@ -13,7 +13,9 @@ from dq_pipeline.checks.scope import Context
 from dq_pipeline.checks.tallies import Delta, Deltas
 from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.clean.held import HeldBuild
+from dq_pipeline.clean.layout import under_published_names
 from dq_pipeline.clean.record import CleanBuild, Journal, row_list
+from dq_pipeline.clean.settings import Cleaning
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.publish.final import fill_changes, final_rows
 from dq_pipeline.publish.proofs import PublishedContext
@@ -28,10 +30,9 @@ from dq_pipeline.publish.split import Split, before_split
 from dq_pipeline.publish.summary import Summary
 from dq_pipeline.repair.record import FillsBuild
 from dq_pipeline.repair.target import RepairTarget
-from dq_pipeline.sources.base import RowSource
-from dq_pipeline.sources.delivered import is_row_of
+from dq_pipeline.sources.base import Source
+from dq_pipeline.sources.slices import is_row_of, load_of_row, partition_of_row
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.migration import FORMAT_1_CODE
 from dq_pipeline.state.records import Build, BuildPlan, Inputs, decide
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Relation, Sql, any_of, column, has_key_in, sql, union_all
@@ -41,8 +42,8 @@ class PendingBuild(NamedTuple):
     """A build that has not been committed."""
 
     build: JudgedBuild
-    scopes: list[Scoped]
-    """The checks, over the tables as they would be."""
+    scopes: Callable[[Sequence[Check]], list[Scoped]]
+    """Scopes checks to the tables as they would be."""
     deltas: Deltas | None
 
 
@@ -86,14 +87,12 @@ class Publisher:
     """Prepares the judged stage's tables, which the gate then commits or refuses."""
 
     context: Context
-    source: RowSource
-    raw: Callable[[], Relation]
-    """The source's rows under their published names."""
+    source: Source
+    settings: Cleaning
     filled: Sequence[RepairTarget]
     judge: JudgeThresholds
     rules: Sequence[RowRule]
     """The rules that quarantine a failing row."""
-    slice_key: Callable[[RowRule], Sql | None]
 
     @property
     def store(self) -> Store:
@@ -144,9 +143,10 @@ class Publisher:
 
         return self._scopes(checks, tables, last, balance)
 
-    def prepare(
-        self, changes: Changeset, last: JudgedBuild | None, checks: Sequence[Check]
-    ) -> PendingBuild:
+    def unchanged(self) -> PendingBuild:
+        return PendingBuild(JudgedBuild.required(self.store), self.as_published, lambda _: Delta())
+
+    def prepare(self, changes: Changeset, last: JudgedBuild | None) -> PendingBuild:
         store, split, name = self.store, self._split, published_name(self.store)
         last = last if changes.is_patch else None
         violations = split.violations()
@@ -193,7 +193,7 @@ class Publisher:
         after = _Tables(
             added.published.over(changes.after(name)), changes.after(QUARANTINE), build.held
         )
-        scopes = self._scopes(checks, after, build, lambda: build.balance)
+        scopes = partial(self._scopes, tables=after, build=build, balance=lambda: build.balance)
 
         def delta(check: Check) -> Delta:
             return Delta(added.seen_by(check), removed.seen_by(check) if removed else None)
@@ -211,11 +211,19 @@ class Publisher:
     @cached_property
     def _split(self) -> Split:
         final = self._final(self._clean.table(self.store))
-        raw = self.raw() if any(rule.stage == "raw" for rule in self.rules) else final
-        return Split(final, raw, self.rules, self.context, self.slice_key)
+        raw = final
+        if any(rule.stage == "raw" for rule in self.rules):
+            raw = under_published_names(self.settings, self.source.raw().rows)
+        return Split(final, raw, self.rules, self.context, self._slice_key)
 
     def _final(self, clean: Relation) -> Relation:
         return final_rows(self.store, clean, self.filled, self._fills.defaults)
+
+    def _slice_key(self, rule: RowRule) -> Sql | None:
+        unit, source = rule.unit(partitioned=self.source.calendar is not None), self.source
+        if unit == "partition":
+            return partition_of_row(source.by_partition(source.deliveries.current()))
+        return load_of_row() if unit == "delivery" else None
 
     def _journal(self, last: JudgedBuild) -> Journal | None:
         return self._clean.journal(self.store, last.clean_version)
@@ -308,8 +316,6 @@ class Publisher:
             balance=balance,
             filled=self.filled,
             judge=build.judge,
-            fills_are_published=fills.finished
-            and fills.code != FORMAT_1_CODE
-            and fills.version == build.fills_version,
+            fills_are_published=fills.finished and fills.version == build.fills_version,
         )
         return [(check, check.scope(context, tables.seen_by(check))) for check in checks]

@@ -27,8 +27,10 @@ class Balance(NamedTuple):
     superseded: int = 0
     erased: int = 0
 
-    def describe(self) -> str:
-        parts = [f"{n:,} {name}" for name, n in self._asdict().items() if n or name != "erased"]
+    def describe(self, *, planned: bool = False) -> str:
+        words = {"published": "to publish", "quarantined": "to quarantine"} if planned else {}
+        counts = self._asdict().items()
+        parts = [f"{n:,} {words.get(name, name)}" for name, n in counts if n or name != "erased"]
         return f"{parts[0]} {'≠' if self.lost else '='} {' + '.join(parts[1:])}"
 
     @property
@@ -40,7 +42,7 @@ class JudgeThresholds(BaseModel, frozen=True):
     """What a verdict has to meet for its value to be published."""
 
     label: str | None = None
-    """The judge's label. Stored format 1 did not record it."""
+    """The judge's label. None stands for any judge."""
     threshold: float
     margin: float
     certified: dict[str, float | None] = {}

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 from dq_pipeline.repair.decisions import CELL, Decision, current_decisions
 from dq_pipeline.repair.evidence import Label
 from dq_pipeline.repair.proposals import OpenItem
-from dq_pipeline.repair.record import FillsBuild
 from dq_pipeline.repair.sampling import Rung, band_of
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import column, is_in, sql
 
@@ -53,13 +52,19 @@ class Draw(NamedTuple):
         return self.accepted and self.judge_score >= threshold
 
 
-DRAWS = Ledger("dq_audit", Draw, added=("round_number", "clock"))
+DRAWS = Ledger(
+    "dq_audit",
+    Draw,
+    UserText(
+        cells=["input_text"], kept_where="TRUE", pseudonyms=["input_text", "within_value", "value"]
+    ),
+)
 _MOST_UNLISTED = 10
 _OUTGROWN = 2
 
 
 class Inherited(NamedTuple):
-    """A certificate from release 0.1: its `min_precision`, threshold and number of right draws."""
+    """A certificate that a laxer test gave: its `min_precision`, threshold and right draws."""
 
     target: float
     threshold: float
@@ -133,28 +138,16 @@ def stored_audits(store: Store) -> dict[str, Audit]:
     for draw in sorted(store.read(DRAWS), key=lambda draw: draw.draw_number):
         draws.setdefault(draw.audit_id, []).append(draw)
     audits = {}
-    for audit_id, models, blanks, cells, rungs, *rest in store.state.recall("audits") or ():
+    for audit_id, models, blanks, cells, rungs, progress in store.state.recall("audits") or ():
         if audit_id in draws:
             audit = Audit(models, blanks, cells, [Rung(*rung) for rung in rungs], draws[audit_id])
-            audits[models] = _restored(audit, **rest[0]) if rest else _of_format_1(store, audit)
+            audits[models] = _restored(audit, **progress)
     return audits
 
 
 def _restored(audit: Audit, draws: int, inherited: list[Any] | None, **progress: Any) -> Audit:
     certificate = Inherited(*inherited) if inherited else None
     return audit._replace(draws=audit.draws[:draws], inherited=certificate, **progress)
-
-
-def _of_format_1(store: Store, audit: Audit) -> Audit:
-    """Stored format 1 kept an audit's certificate in the last fills build record."""
-    built = FillsBuild.last(store)
-    if not built or audit.models not in store.state.recall("current_audits"):
-        return audit
-    outcome = built.columns.get(audit.draws[0].column_name)
-    if not (outcome and outcome.min_precision and outcome.threshold is not None):
-        return audit
-    right = audit.right_in_survey(audit_labels(store))
-    return audit._replace(inherited=Inherited(outcome.min_precision, outcome.threshold, right))
 
 
 def _summary(audit: Audit) -> list[Any]:

@@ -5,6 +5,7 @@ from itertools import count
 
 import numpy as np
 
+from dq_pipeline.clean.settings import Fill
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.repair import drift
 from dq_pipeline.repair.audit import RUNNING, SURVEY, Audit, Subject, audit_labels, stored_audits
@@ -16,7 +17,6 @@ from dq_pipeline.repair.proposals import Proposal
 from dq_pipeline.repair.record import Outcome
 from dq_pipeline.repair.rounds import Forecast, Pool
 from dq_pipeline.repair.sampling import band_of, ring_clocks
-from dq_pipeline.repair.settings import Fill
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Sql
 

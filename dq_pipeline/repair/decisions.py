@@ -3,18 +3,16 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import NamedTuple
 
 from dq_pipeline.cells.precedence import CellChange, Join
 from dq_pipeline.clean.mends import Mend
 from dq_pipeline.clean.reference import Reference
-from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import name_key
 from dq_pipeline.repair.placeholders.finding import PLACEHOLDER
 from dq_pipeline.repair.target import RepairTarget
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Relation, Sql, column, has_key_in, select, sql
 
@@ -54,8 +52,22 @@ class Decision(NamedTuple):
         return f"{self.action} by {self.decided_by} at {self.decided_at:%Y-%m-%d %H:%M:%S} UTC"
 
 
-DECISIONS = Ledger("decisions", Decision, irreplaceable=True, added=["reason"])
-_IN_FORCE = Ledger("dq_decisions_in_force", Decision)
+DECISIONS = Ledger(
+    "decisions",
+    Decision,
+    UserText(
+        cells=["input_text"],
+        kept_where="origin = 'audit'",
+        pseudonyms=["input_text", "within_value", "value"],
+        messages=["reason"],
+    ),
+    irreplaceable=True,
+)
+IN_FORCE = Ledger(
+    "dq_decisions_in_force",
+    Decision,
+    UserText(cells=["input_text", "within_value", "value"], messages=["reason"]),
+)
 
 
 def import_decisions(store: Store, decisions: Iterable[Decision]) -> int:
@@ -98,47 +110,33 @@ def mended_cells(store: Store, references: Mapping[str, Reference]) -> dict[str,
     return mends
 
 
+def decisions_in_force(store: Store, references: Mapping[str, Reference]) -> list[Decision]:
+    """The decisions on texts of these columns. One stops applying when its value is not allowed."""
+    return [
+        decision
+        for decision in (current_decisions(store) if references else ())
+        if decision.column_name in references
+        and decision.kind not in (PLACEHOLDER, CELL)
+        and (
+            decision.value is None
+            or not references[decision.column_name].values
+            or decision.value in references[decision.column_name].allowed(decision.within_value)
+        )
+    ]
+
+
 @dataclass(frozen=True)
 class Decided:
-    """The decisions on clean rows. A decision stops applying when its text or value is gone."""
+    """The decisions in force, as the steps of cleaning join them to rows."""
 
-    store: Store
+    in_force: Sequence[Decision]
     filled: Sequence[RepairTarget]
-    references: Mapping[str, Reference]
-    """The allowed values of each column that people are asked about."""
-
-    @cached_property
-    def in_force(self) -> list[Decision]:
-        references = self.references
-        return [
-            decision
-            for decision in (current_decisions(self.store) if references else ())
-            if decision.column_name in references
-            and decision.kind not in (PLACEHOLDER, CELL)
-            and (
-                decision.value is None
-                or not references[decision.column_name].values
-                or decision.value in references[decision.column_name].allowed(decision.within_value)
-            )
-        ]
-
-    def fingerprint(self) -> str:
-        return fingerprint([one.decision_id for one in self.in_force])
-
-    def changed(self) -> list[Decision]:
-        """The decisions that came into force, or left it, since the clean table was built."""
-        return sorted({*self.store.read(_IN_FORCE)} ^ {*self.in_force})
-
-    def keep(self, changes: Changeset) -> None:
-        self.store.ensure(DECISIONS)
-        if self.references:
-            changes.replace_rows(_IN_FORCE.name, _IN_FORCE.columns, self.in_force)
 
     def join(self, changes: Changeset, name: str, kind: str, text: Sql, alias: str) -> Join | None:
         """Join rows to a column's decisions of one kind by input text. None if there are none."""
         if not any(one.is_about(name, kind) for one in self.in_force):
             return None
-        decisions = Relation("", changes.after(_IN_FORCE.name), _IN_FORCE.columns).where(
+        decisions = Relation("", changes.after(IN_FORCE.name), IN_FORCE.columns).where(
             sql("column_name = $name AND kind = $kind", name=name, kind=kind)
         )
         return Join(decisions.source, alias, sql("$a = $b", a=column("input_text", alias), b=text))

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from dq_pipeline.cells.precedence import Join, may_change
 from dq_pipeline.clean.reader import Reader
+from dq_pipeline.clean.settings import AVERAGES, MOST_COMMON
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.repair.row_groups import key_of
-from dq_pipeline.repair.settings import AVERAGES, MOST_COMMON
 from dq_pipeline.repair.target import RepairTarget
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.sql import (
@@ -43,7 +43,7 @@ class Default(NamedTuple):
     reason: str
 
 
-DEFAULTS = Ledger("dq_defaults", Default)
+DEFAULTS = Ledger("dq_defaults", Default, UserText(cells=["key", "value"], messages=["reason"]))
 
 
 def keep_defaults(

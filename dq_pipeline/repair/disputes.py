@@ -1,10 +1,11 @@
 """The cells that `repair` and `lookup` leave to people, as rows of `review_queue`."""
 
-from dq_pipeline.repair.proposals import REVIEW_QUEUE, SUBJECT
+from dq_pipeline.repair.proposals import REVIEW_QUEUE, SUBJECT, OpenItem
+from dq_pipeline.state.ledger import Ledger
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Sql, cast, column, is_in, select, sql, union_all
 
-DISPUTES = "dq_disputes"
+DISPUTES = Ledger("dq_disputes", OpenItem, REVIEW_QUEUE.user_text).name
 """The clean stage writes this table, and the fills stage copies it into the queue."""
 REPAIR, LOOKUP = "repair", "lookup"
 """The values of `kind` for a dispute."""

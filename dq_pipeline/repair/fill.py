@@ -8,10 +8,11 @@ from string import Template
 from typing import NamedTuple
 
 from dq_pipeline.checks.base import Check, Figures
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.record import CleanBuild, Journal
 from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.settings import Fill
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.models.base import ModelSettings, Task
 from dq_pipeline.models.extraction import Extraction
@@ -21,13 +22,13 @@ from dq_pipeline.repair.auditor import Auditor
 from dq_pipeline.repair.cascade import FillCascade
 from dq_pipeline.repair.change_audit import audit_changes
 from dq_pipeline.repair.defaults import keep_defaults
+from dq_pipeline.repair.kept import KeptFills
 from dq_pipeline.repair.proposal_writer import Job, ProposalWriter
 from dq_pipeline.repair.proposals import AI_FILLS, REVIEW_QUEUE
 from dq_pipeline.repair.record import FillsBuild
-from dq_pipeline.repair.settings import Fill
 from dq_pipeline.repair.target import RepairTarget, reference_of
 from dq_pipeline.repair.totals import cells_by_verdict, open_and_known
-from dq_pipeline.repair.training import Retrained, Training, legacy_columns
+from dq_pipeline.repair.training import Retrained, Training
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import BuildPlan, Inputs, decide
 from dq_pipeline.state.store import Store
@@ -90,7 +91,6 @@ class Filling:
             prompts=self.prompts,
             input_is_a_spelling=target.input_is_a_spelling,
             descriptions=target.descriptions,
-            is_legacy=target.name in legacy_columns(self.store),
         )
 
     def inputs(self) -> Inputs:
@@ -126,6 +126,7 @@ class Filling:
             plan = BuildPlan("patch")
             if not journal:
                 plan = BuildPlan("rebuild", "it missed a build of the clean table")
+        self._kept.drop_lapsed()
         blanks, known = self._counts(last, journal)
         self._training.redraw_stale(known, journal)
         auditors = {name: self._auditor(name, blanks[name]) for name in self._columns}
@@ -134,7 +135,9 @@ class Filling:
             why = f"the known rows or the certificate of {moved[0]} changed"
             plan, journal = BuildPlan("rebuild", why), None
         with Changeset(store, last, plan) as changes:
-            writer = ProposalWriter(changes, self._clean, journal, self._cascade, self._training)
+            writer = ProposalWriter(
+                changes, self._clean, journal, self._cascade, self._training, self._kept
+            )
             jobs = (
                 Job(target, self.task(target), self._allowed[target.name], auditors[target.name])
                 for target in self.targets
@@ -155,14 +158,20 @@ class Filling:
             return changes.commit(build, self.inputs())  # A new sample may change the inputs.
 
     def retrain(self) -> list[Retrained]:
-        """Draw each training sample again, and stop using the methods of release 0.1."""
-        legacy = legacy_columns(self.store)
+        """Draw each training sample again, and have today's models answer for the kept fills."""
+        kept = self._kept.columns
         filled = [target for target in self.targets if target.sources]
-        targets = [one for one in filled if one in self.learners or one.name in legacy]
+        targets = [target for target in filled if target in self.learners or target.name in kept]
         if not targets:
             return []
+        self._kept.drop_lapsed(everything=True)
         _, known = self._counts(None, None)
-        return self._training.retrain(targets, known)
+        return self._training.retrain(targets, known, kept)
+
+    @cached_property
+    def _kept(self) -> KeptFills:
+        fills = {target.name: target.rules.fill for target in self.targets}
+        return KeptFills(self.store, fills, self.fillers, self.judges)
 
     @cached_property
     def _cascade(self) -> FillCascade:
@@ -215,8 +224,8 @@ class Filling:
 
     def _basis(self, name: str, auditor: Auditor) -> str:
         """Fingerprint what all of a column's proposals depend on. A change forces a rebuild."""
-        allowed = self._allowed[name]
-        return fingerprint(sorted(allowed.values), self._training.digest(name), auditor.threshold)
+        allowed, digest = sorted(self._allowed[name].values), self._training.digest(name)
+        return fingerprint(allowed, digest, auditor.threshold, name in self._kept.columns)
 
     def _auditor(self, name: str, blanks: int) -> Auditor:
         """A column's blanks and spellings share one auditor."""
@@ -241,7 +250,9 @@ class Filling:
             cells["in_review" if verdict == "uncertified" else verdict] += number
         for name, auditor in auditors.items():
             of_column = proposals.where(sql("column_name = $name", name=name))
-            auditor.draw(of_column.source, by_verdict[name, "uncertified"])
+            auditor.draw(
+                self._kept.without(name, of_column).source, by_verdict[name, "uncertified"]
+            )
         changed = []
         if self.rule_targets and self.given_rows:
             changed = list(audit_changes(self.store, self.rule_targets, self.given_rows()))
@@ -269,15 +280,13 @@ def forget_fills(store: Store) -> None:
 class ModelsAnswer(Check):
     """Every model gave a usable answer. Cells without one stay empty and are tried again."""
 
-    def without_cells(self, finding: Finding) -> str:
-        return finding.message.partition("\n")[0]  # A model's error may quote its input.
-
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         built = FillsBuild.last(scope.context.store)
         if built is None:
-            return Finding("skipped", "no model has been asked")
+            return Result("skipped", "no model has been asked")
         pending = built.cells.get("pending", 0)
         causes = [f"{cause} ({rows:,} cells)" for cause, rows in built.errors.items()]
         if not causes:
-            return Finding("pass", "no cell is waiting for a model", 0)
-        return Finding("warn", "\n".join([f"cells pending: {pending:,}", *causes]), pending)
+            return Result("pass", "no cell is waiting for a model", 0)
+        summary = f"cells pending: {pending:,}"  # A model's error may quote its input.
+        return Result("warn", summary, pending, detail="\n".join([summary, *causes]))

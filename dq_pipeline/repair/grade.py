@@ -7,7 +7,7 @@ from math import floor
 from typing import Any, NamedTuple
 
 from dq_pipeline.checks.base import Check, Figures
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.repair.audit import (
@@ -35,17 +35,15 @@ def outcomes(store: Store) -> dict[str, Outcome]:
 class PrecisionCertified(Check):
     """The audit supports `min_precision`. Until it does, no model value is published."""
 
-    quotes_cells = False
-
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         by_column = outcomes(scope.context.store)
         asked = {name: outcome for name, outcome in by_column.items() if outcome.min_precision}
         if not asked:
-            return Finding("skipped", "no model has been asked")
+            return Result("skipped", "no model has been asked")
         waiting = [outcome for outcome in asked.values() if outcome.is_waiting]
         warns = waiting or any(outcome.drift for outcome in asked.values())
         message = "\n".join(f"{name}: {outcome.describe()}" for name, outcome in asked.items())
-        return Finding("warn" if warns else "pass", message, sum(o.withheld for o in waiting))
+        return Result("warn" if warns else "pass", message, sum(o.withheld for o in waiting))
 
 
 class CurvePoint(NamedTuple):

@@ -11,13 +11,12 @@ from dq_pipeline.cells.precedence import CellChange, Join
 from dq_pipeline.clean.layout import Field
 from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.reference import Reference
-from dq_pipeline.clean.settings import ColumnRules
+from dq_pipeline.clean.settings import ColumnRules, Lookup
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
 from dq_pipeline.repair.disputes import LOOKUP, dispute_rows
 from dq_pipeline.repair.row_groups import cell_lines, describe_group, group_key
-from dq_pipeline.repair.settings import Lookup
 from dq_pipeline.repair.target import RepairTarget
 from dq_pipeline.sources.formats.reading import read_records
 from dq_pipeline.sources.formats.sheet import Stored

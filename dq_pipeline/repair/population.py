@@ -48,7 +48,7 @@ class AuditedText(NamedTuple):
         return Draw(self.audit_id, number, *self.subject, *proposal, True, round_number, clock)
 
 
-AUDITED = Ledger("dq_audited_texts", AuditedText)
+AUDITED = Ledger("dq_audited_texts", AuditedText, DRAWS.user_text)
 
 
 @dataclass

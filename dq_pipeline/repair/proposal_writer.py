@@ -13,6 +13,7 @@ from dq_pipeline.models.cache import ANSWERS, VERDICTS
 from dq_pipeline.repair.auditor import Auditor
 from dq_pipeline.repair.cascade import FillCascade, Input
 from dq_pipeline.repair.disputes import open_disputes, queued_disputes
+from dq_pipeline.repair.kept import KeptFills
 from dq_pipeline.repair.proposals import (
     AI_FILLS,
     REVIEW_QUEUE,
@@ -50,6 +51,7 @@ class ProposalWriter:
     """None in a rebuild."""
     cascade: FillCascade
     training: Training
+    kept: KeptFills
 
     def write(self, jobs: Iterable[Job], *, with_disputes: bool) -> Counter[str]:
         """Return the cells of each error. A patch retries every failed text, so none is missed."""
@@ -63,8 +65,7 @@ class ProposalWriter:
             spool(_SUBJECT_COLUMNS) as redone,
         ):
             for job in jobs:
-                for *earlier, last in self._proposals(job, redone):
-                    proposals = [*earlier, job.auditor.screened(last)]
+                for proposals in self._proposals(job, redone):
                     fills.add(proposals)
                     errors.update({one.error: one.row_count for one in proposals if one.error})
                     if outcome_of(proposals) == "in_review":
@@ -92,7 +93,12 @@ class ProposalWriter:
             for done, page in enumerate(inputs.batches(_PAGE)):
                 if done:
                     announce(f"{target.name}: {done * _PAGE:,} of {inputs.rows:,} texts")
-                yield from self.cascade.settle(task, job.allowed, [Input(*row) for row in page])
+                texts = [Input(*row) for row in page]
+                kept = self.kept.of(task, job.allowed, texts)
+                yield from kept.values()
+                new = [text for text in texts if text not in kept]
+                for *earlier, last in self.cascade.settle(task, job.allowed, new):
+                    yield [*earlier, job.auditor.screened(last)]
 
     def _texts(self, target: RepairTarget) -> Sql:
         """Select the texts to settle, most cells first, and whether `ai_fills` has each."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 
 
 class Proposal(NamedTuple):
@@ -62,8 +62,20 @@ class OpenItem(NamedTuple):
         return cls._make(getattr(proposal, name) for name in cls._fields)
 
 
-AI_FILLS = Ledger("ai_fills", Proposal)
-REVIEW_QUEUE = Ledger("review_queue", OpenItem)
+AI_FILLS = Ledger(
+    "ai_fills",
+    Proposal,
+    UserText(
+        cells=["input_text", "within_value", "value"],
+        messages=["judge_reason", "error"],
+        labels=["rival"],
+    ),
+)
+REVIEW_QUEUE = Ledger(
+    "review_queue",
+    OpenItem,
+    UserText(cells=["input_text", "within_value", "value"], messages=["judge_reason"]),
+)
 SUBJECT = ("column_name", "kind", "input_text", "within_value")
 """The columns that identify a text in both tables."""
 

@@ -51,6 +51,7 @@ class Outcome(NamedTuple):
 
 class FillsBuild(Build):
     stage = "fills"
+    user_text = ["errors", "defaults"]
 
     cells: dict[str, int] = {}
     """The number of cells that are `accepted`, `in_review` and `pending`."""

@@ -104,7 +104,7 @@ class Matching:
 
         keys = {"input_text": _text(target, rows), "within_value": target.within_value(rows)}
         distinct = select(keys, rows.source).where(_is_candidate(target)).distinct()
-        for batch in self.decided.store.warehouse.batches(distinct):
+        for batch in self.changes.store.warehouse.batches(distinct):
             for text, group in batch:
                 if text and (target.kind == "blank" or text not in reference.allowed(group)):
                     yield resolved(text, group)

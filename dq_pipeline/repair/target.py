@@ -3,18 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from sqlglot import exp
 
 from dq_pipeline.cells.precedence import CellStep, may_change
 from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.reference import MAX_VALUES, Reference
+from dq_pipeline.clean.settings import Cleaning, RepairRules
 from dq_pipeline.config.errors import ConfigError, nearest
-from dq_pipeline.config.names import find_name
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.models.base import Kind, KnownRow
 from dq_pipeline.repair.candidates import Candidates
 from dq_pipeline.repair.row_groups import cell_lines
-from dq_pipeline.repair.settings import RepairRules
+from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.number_sql import cast_beside
 from dq_pipeline.warehouse.sql import (
@@ -233,3 +235,37 @@ class RepairTarget:
             typed=column(f"{name}_typed", of) if has_typed else None,
             text=text,
         )
+
+
+class Targets(NamedTuple):
+    """A pipeline's open cells, by what may settle them before a person is asked."""
+
+    of_models: list[RepairTarget]
+    """The blanks of each column with `fill`, and the spellings of each with `standardize`."""
+    of_rules: list[RepairTarget]
+    """The columns that have `repair` or `fill.lookup`."""
+
+    @classmethod
+    def of(cls, store: Store, cleaning: Cleaning, references: Mapping[str, Reference]) -> "Targets":
+        columns, targets = cleaning.columns.items(), cls([], [])
+        repaired = {n: rules.standardize for n, rules in columns if rules.fill or rules.standardize}
+        for name, rules in columns:
+            reference = references.get(name) or Reference((), {})
+            marks = [f"{header}_source" for header in (name, *rules.also_named)]
+            upstream = [store.column_names.get(name_key(mark), mark) for mark in marks]
+            blanks = RepairTarget(
+                name, rules, reference, "blank", cleaning.timezone, repaired, upstream
+            )
+            if rules.fill:
+                targets.of_models.append(blanks)
+            if rules.standardize:
+                spellings = RepairTarget(name, rules, reference, "spelling", repaired=repaired)
+                targets.of_models.append(spellings)
+            if rules.repair or rules.lookups:
+                targets.of_rules.append(blanks)
+        return targets
+
+    @property
+    def references(self) -> dict[str, Reference]:
+        """The allowed values of each column that people are asked about."""
+        return {target.name: target.reference for target in (*self.of_models, *self.of_rules)}

@@ -9,13 +9,13 @@ from dq_pipeline.clean.record import Journal
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.models.base import KnownRow
 from dq_pipeline.repair.audit import audit_labels, current_audits
-from dq_pipeline.repair.decisions import DECISIONS, Decided
+from dq_pipeline.repair.decisions import DECISIONS, decisions_in_force
 from dq_pipeline.repair.target import RepairTarget
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Patch
-from dq_pipeline.warehouse.sql import Relation, column, has_key_in, select, sql
+from dq_pipeline.warehouse.sql import Relation, column, has_key_in, is_in, literal, select, sql
 
 _GROWTH = 1.2
 _IS_DECISION = "input_text IS NOT NULL AND row_count = 0"
@@ -55,7 +55,15 @@ class Retrained(NamedTuple):
     was_under_audit: bool
 
 
-TRAINING_ROWS = Ledger("dq_training_rows", TrainingRow)
+TRAINING_ROWS = Ledger(
+    "dq_training_rows",
+    TrainingRow,
+    UserText(
+        cells=["input_text", "value"],
+        kept_where="TRUE",
+        pseudonyms=["input_text", "within_value", "value"],
+    ),
+)
 
 
 @dataclass
@@ -81,7 +89,7 @@ class Training:
         """What people answered in the queue. An audit's labels never teach a model."""
         return sorted(
             KnownRow(one.input_text, one.value, 0, one.within_value)
-            for one in Decided(self.store, [target], {target.name: target.reference}).in_force
+            for one in decisions_in_force(self.store, {target.name: target.reference})
             if one.value is not None and (one.kind, one.origin) == ("blank", "queue")
         )
 
@@ -98,12 +106,12 @@ class Training:
         if stale := [one for one in self.learners if self._is_stale(one, known[one.name], journal)]:
             self._draw(stale, known)
 
-    def retrain(self, targets: Sequence[RepairTarget], known: Mapping[str, int]) -> list[Retrained]:
-        """Draw every sample again, and report what that did to each of `targets`."""
-        legacy = legacy_columns(self.store)
+    def retrain(
+        self, targets: Sequence[RepairTarget], known: Mapping[str, int], kept: Collection[str]
+    ) -> list[Retrained]:
+        """Draw every sample again, and report on each of `targets`. The `kept` had kept fills."""
         before = {one.name: self.digest(one.name) for one in targets if one.name in self.headers}
         self.store.state.remember(retrained=self.store.run_id)
-        _retire_legacy(self.store, legacy)
         if self.learners:
             self._draw(self.learners, known)
         return [
@@ -111,8 +119,9 @@ class Training:
                 column=one.name,
                 known=known[one.name],
                 decided=len(self.decided_rows(one)),
-                has_changed=one.name in legacy or before.get(one.name) != self.digest(one.name),
-                was_under_audit=self._is_under_audit(one),
+                has_changed=one.name in kept or before.get(one.name) != self.digest(one.name),
+                was_under_audit=self._is_under_audit(one)
+                or bool(one.name in kept and one.rules.fill and one.rules.fill.min_precision),
             )
             for one in targets
         ]
@@ -165,11 +174,9 @@ class Training:
     def _draw(self, targets: Sequence[RepairTarget], known: Mapping[str, int]) -> None:
         store, rows = self.store, list[TrainingRow]()
         redrawn = [target.name for target in targets if target.name in self.headers]
-        _retire_legacy(store, redrawn)
         for target in targets:
             sample = target.known_rows(store.warehouse, self.clean)
-            is_legacy = target.name in legacy_columns(store)
-            decided = [] if is_legacy else self.decided_rows(target)
+            decided = self.decided_rows(target)
             sample += decided
             values = []
             if not target.reference.values:
@@ -205,17 +212,6 @@ class Training:
         return self.store.read(TRAINING_ROWS, query)
 
 
-def legacy_columns(store: Store) -> list[str]:
-    """The columns that release 0.1 filled, and that have not been retrained since."""
-    return list(store.state.recall("legacy_columns") or ())
-
-
-def _retire_legacy(store: Store, names: Collection[str]) -> None:
-    legacy = legacy_columns(store)
-    if set(legacy) & set(names):
-        store.state.remember(legacy_columns=[one for one in legacy if one not in names])
-
-
 def _known(row: TrainingRow) -> KnownRow:
     return KnownRow(row.input_text or "", row.value, row.row_count, row.within_value)
 
@@ -223,3 +219,18 @@ def _known(row: TrainingRow) -> KnownRow:
 def _settings(target: RepairTarget) -> str:
     inputs = target.sources, target.reference.within, bool(target.reference.values)
     return fingerprint(inputs, target.rules.type, target.timezone)
+
+
+def outdate_erased_samples(store: Store) -> list[str]:
+    """Have the next run redraw the samples that hold an erased text. Returns their columns."""
+    if not store.owns(name := TRAINING_ROWS.name):
+        return []
+    taught = sql(
+        "SELECT DISTINCT column_name FROM $rows AS t WHERE place > 0 AND value LIKE $erased",
+        rows=store.table(name),
+        erased="[erased %",
+    )
+    if columns := sorted(learnt for (learnt,) in store.warehouse.rows(taught)):
+        headers = is_in(column("column_name"), columns).and_(sql("place = 0"))
+        store.update(name, {"value": literal("")}, headers)
+    return columns

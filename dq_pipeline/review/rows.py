@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.mends import ROW_NAME, given_name
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
+from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.repair.audit import Subject
 from dq_pipeline.repair.decisions import CELL
@@ -19,7 +20,7 @@ from dq_pipeline.repair.placeholders.finding import PLACEHOLDER
 from dq_pipeline.repair.proposals import OpenItem
 from dq_pipeline.repair.verdicts import doubted_rows
 from dq_pipeline.review.item_update import MOST_ROWS
-from dq_pipeline.review.items import ROW, Item, Row
+from dq_pipeline.review.items import ROW, Item, Row, subject_id
 from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
@@ -42,16 +43,40 @@ _SUBJECT = {name: column(name) for name in (_TEXT, _WITHIN, "_line")}
 
 @dataclass
 class RowFinder:
-    runner: Runner
+    pipeline: Pipeline
+    cleaner: Cleaner
 
-    def with_rows(self, items: Sequence[Item]) -> list[Item]:
-        """Add rows to the items in one statement: naming rows takes a pass over the source."""
+    def without_renamed(self, sent: Sequence[Item], position: int) -> list[Item]:
+        """Leave out the items with a row whose key has come again since, which renames the row."""
+        shown = {row.name for item in sent for row in item.rows}
+        repeated = shown.intersection(self.cleaner.keys_since(position))
+        return [item for item in sent if repeated.isdisjoint(row.name for row in item.rows)]
+
+    def with_rows(self, items: Sequence[Item], sent: Sequence[Item]) -> list[Item]:
+        """Add rows to the items. Only those that are new, or can show more rows, need a query."""
+        merged = {subject_id(item.pipeline, item.subject) for item in sent if item.is_variant}
+        before = {(item.origin, item.subject): item for item in sent}
+
+        def known_rows(item: Item) -> Sequence[Row]:
+            # New rows can change which rows a `repair` doubts.
+            if item.kind == REPAIR or not (last := before.get((item.origin, item.subject))):
+                return ()
+            is_merged = merged and subject_id(item.pipeline, item.subject) in merged
+            is_same = last.row_count == item.row_count and not is_merged
+            return last.rows if is_same or len(last.rows) >= MOST_ROWS else ()
+
+        items = [item._replace(rows=known_rows(item)) for item in items]
+        fetched = self._rows_of([item for item in items if not item.rows])
+        return [item._replace(rows=item.rows or fetched.get(item.subject, ())) for item in items]
+
+    def _rows_of(self, items: Sequence[Item]) -> dict[Subject, list[Row]]:
+        """Fetch the items' rows in one statement: naming rows takes a pass over the source."""
         texts: dict[tuple[str, str], set[str]] = {}
         for item in items:
             if find_name(item.column_name, self.columns):
                 texts.setdefault((item.column_name, item.kind), set()).add(item.input_text)
         if not texts:
-            return list(items)
+            return {}
         groups, shown = list(texts), {name: self._shown(name) for name, _ in texts}
         audited = {name: wanted for (name, kind), wanted in texts.items() if kind == CELL}
         parts = [self._audited(audited)] if audited else []
@@ -72,7 +97,7 @@ class RowFinder:
         rows = select(outputs, first)
         left_join(rows, self._clean.source, "r", sql("r._row = t._row"))
         names = list(dict.fromkeys(name for columns in shown.values() for name in columns))
-        given = self.runner.given_rows(among=first)
+        given = self.cleaner.given_rows(among=first)
         rows_of: dict[Subject, list[Row]] = {}
         for row, at, text, within in self._read(
             self._clean.over(rows), given, names, _GROUP, _TEXT, _WITHIN
@@ -85,26 +110,37 @@ class RowFinder:
                 name, kind, _, _ = subject
                 if text in texts[name, kind]:
                     rows_of.setdefault(subject, []).append(_narrowed(row, shown[name]))
-        return [one._replace(rows=rows_of.get(one.subject, ())) for one in items]
+        return rows_of
 
-    def quarantined(self, built: JudgedBuild) -> Iterator[Item]:
-        runner, table = self.runner, built.quarantine(self.runner.store)
-        ordered = table.query().order_by(*map(column, ("_file", "_line", "_row")))
-        first = table.over(ordered.limit(MOST_QUARANTINED))
-        given = runner.given_rows(among=first.only(["_row"]).source)
-        if built.held:
-            given = given.over(union_all([given.source, runner.given_rows([*built.held]).source]))
-        extra = "_row", "_file", "_reasons", "_unparsed", "_line"
-        rows = self._read(first, given, self.columns, *extra)
-        for row, row_id, file, reasons, unparsed, line in rows:
+    def quarantined(self, built: JudgedBuild, sent: Sequence[Item]) -> list[Item]:
+        """An item for each of the first quarantined rows. Only the rows not `sent` are fetched."""
+        if not built.balance.quarantined:
+            return []
+        table, origin = built.quarantine(self.cleaner.store), ("_file", "_line", "_row")
+        first = table.over(table.query().order_by(*map(column, origin)).limit(MOST_QUARANTINED))
+        outputs = {name: column(name) for name in (*origin, "_reasons", "_unparsed")}
+        query = select(outputs, first.source).order_by(*map(column, origin))
+        listed = self.cleaner.store.warehouse.rows(query)
+        rows = {item.within_value: item.rows for item in sent}
+        if new := [row_id for _, _, row_id, _, _ in listed if row_id not in rows]:
+            wanted = table.where(is_in(column("_row"), new))
+            given = self.cleaner.given_rows(among=wanted.only(["_row"]).source)
+            if built.held:
+                held = self.cleaner.given_rows([*built.held])
+                given = given.over(union_all([given.source, held.source]))
+            for row, row_id in self._read(wanted, given, self.columns, "_row"):
+                rows[row_id] = [row] if row.name else ()
+        items = []
+        for file, line, row_id, reasons, unparsed in listed:
             place = f"{file}:{line}" if line else file
-            unparsed = None if runner.pipeline.sensitive else unparsed
-            subject = "", ROW, unparsed or row.name or place, row_id
-            why = ", ".join(json.loads(reasons))
+            unparsed = None if self.pipeline.sensitive else unparsed
+            subject = "", ROW, unparsed or next((row.name for row in rows[row_id]), place), row_id
             # The card shows the place as its verdict, and the failed rules as the judge's reason.
-            open_item = OpenItem(*subject, 1, place, None, "", None, why)
-            item = Item.of(runner.pipeline.name, "quarantine", open_item)
-            yield item._replace(rows=[row]) if row.name else item
+            shown = OpenItem(*subject, 1, place, None, "", None, ", ".join(json.loads(reasons)))
+            items.append(
+                Item.of(self.pipeline.name, "quarantine", shown)._replace(rows=rows[row_id])
+            )
+        return items
 
     @cached_property
     def columns(self) -> list[str]:
@@ -112,7 +148,7 @@ class RowFinder:
 
         A column `c` is also left out if the source has a column of its own named `c_source`.
         """
-        given, is_sensitive = self._given.columns, self.runner.pipeline.is_any_sensitive
+        given, is_sensitive = self._given.columns, self.pipeline.is_any_sensitive
         names = [
             name
             for name in self._clean.columns
@@ -122,15 +158,15 @@ class RowFinder:
 
     @cached_property
     def _clean(self) -> Relation:
-        return CleanBuild.required(self.runner.store).table(self.runner.store)
+        return CleanBuild.required(self.cleaner.store).table(self.cleaner.store)
 
     @cached_property
     def _given(self) -> Relation:
-        return self.runner.given_rows()
+        return self.cleaner.given_rows()
 
     def _shown(self, name: str) -> list[str]:
         """The columns on a card: the key, this column and its inputs, then as many as fit."""
-        pipeline, reference = self.runner.pipeline, self.runner.references.get(name)
+        pipeline, reference = self.pipeline, self.cleaner.references.get(name)
         rules = pipeline.columns.get(name)
         read = [one for _, one in rules.names_read(pipeline.dialect)] if rules else []
         within = [reference.within] if reference and reference.within else []
@@ -143,7 +179,7 @@ class RowFinder:
         sources = (column(self._clean.name_of(f"{name}_source")) for name in names)
         changed = self._clean.where(any_of(sql("$by <> 'source'", by=by) for by in sources))
         ids = changed.only(["_row"]).source
-        given = self.runner.given_rows(among=ids).only(["_row", ROW_NAME])
+        given = self.cleaner.given_rows(among=ids).only(["_row", ROW_NAME])
         # The filter reads both tables, or the engine would run it first and name every row.
         name = sql("COALESCE($name, t._row)", name=column(ROW_NAME, "j"))
         outputs = {"_row": column("_row", "t"), _GROUP: cast(None, "integer"), _TEXT: name}
@@ -153,22 +189,22 @@ class RowFinder:
 
     def _cells(self, name: str, kind: str, texts: set[str]) -> Sql:
         """The clean rows that a column's items of one kind are about, each with its subject."""
-        runner, clean = self.runner, self._clean
-        filling, within, is_open = runner.filling, sql("''"), sql("TRUE")
+        store, clean = self.cleaner.store, self._clean
+        targets, within, is_open = self.cleaner.targets, sql("''"), sql("TRUE")
         rows = {one: column(one, "t") for one in ("_row", "_line")}
         if kind == REPAIR:
-            at = [target.name for target in filling.rule_targets if target.rules.repair].index(name)
-            joined, text = doubted_rows(runner.store, at), column("input_text", "j")
+            at = [target.name for target in targets.of_rules if target.rules.repair].index(name)
+            joined, text = doubted_rows(store, at), column("input_text", "j")
         elif kind == PLACEHOLDER:
             given = given_name(clean.name_of(name))
             joined, text = self._given.only(["_row", given]).source, trimmed(column(given, "j"))
             is_open = is_in(text, sorted(texts))
         else:
             target_kind = "blank" if kind == LOOKUP else kind
-            [target] = [t for t in filling.targets if (t.name, t.kind) == (name, target_kind)]
+            [target] = [t for t in targets.of_models if (t.name, t.kind) == (name, target_kind)]
             joined, text, is_open = None, target.input_text(clean, "t"), target.is_open("t")
             if kind == LOOKUP and target.rules.fill and (lookup := target.rules.fill.lookup):
-                table = LookupTable(runner.store, name, lookup, target.timezone)
+                table = LookupTable(store, name, lookup, target.timezone)
                 text = table.input_text(clean, "t")
             else:
                 within = target.within_value(clean, "t")
@@ -191,7 +227,7 @@ class RowFinder:
         given = given.only(["_row", ROW_NAME, *map(given_name, names)])
         left_join(query, given.source, "g", sql("g._row = t._row"))
         query = query.order_by(*(column(name, "t") for name in ("_file", "_line", "_row")))
-        for batch in self.runner.store.warehouse.batches(query):
+        for batch in self.cleaner.store.warehouse.batches(query):
             for row_name, *cells in batch:
                 yield _row(row_name, names, cells[len(more) :]), *cells[: len(more)]
 

@@ -12,12 +12,12 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.repair.decisions import CELL, Decision
 from dq_pipeline.repair.placeholders.finding import ORDINARY, PLACEHOLDER
 from dq_pipeline.review.database import CONFLICTS, DECISIONS, transaction
-from dq_pipeline.review.format_1 import migrate
 from dq_pipeline.review.item_update import refresh
 from dq_pipeline.review.items import ROW, Item, Refused, subject_id
 from dq_pipeline.review.rules import Conflict, History, in_words
 from dq_pipeline.review.store import Filter, ReviewStore, StoredDecision
 from dq_pipeline.state.ledger import utc_now
+from dq_pipeline.upgrade.review_store import upgrade_review_store
 
 _GONE = "This item is no longer open: its text or its proposal has changed."
 
@@ -37,7 +37,7 @@ def open_reviews(
     """Open one transaction. `in_file` uses the SQLite file even if the target names a server."""
     secret = None if in_file else project.target.review.url
     url = secret.get_secret_value() if secret else None
-    with transaction(project, url, write, migrate) as connection:
+    with transaction(project, url, write, upgrade_review_store) as connection:
         yield ReviewService(ReviewStore(connection))
 
 

@@ -71,6 +71,10 @@ class ReviewStore:
         queries = (sa.select(ITEMS.c.content).where(ITEMS.c[name].in_(v)) for v in _batches(values))
         return [_item(one) for query in queries for one in self._run(query).scalars()]
 
+    def items_of(self, pipeline: str, part: str) -> list[Item]:
+        query = sa.select(ITEMS.c.content).filter_by(pipeline=pipeline, part=part)
+        return list(map(_item, self._run(query).scalars()))
+
     def decided(self, chosen: Filter, start: int, limit: int) -> list[StoredDecision]:
         query = DECISIONS.select().where(DECISIONS.c.listed == 1, *chosen.on(DECISIONS))
         return self._read_decisions(

@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 
+from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import fold
 from dq_pipeline.config.progress import announce
-from dq_pipeline.engine.runner import Runner
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.project import Project
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.repair.audit import open_audit_items
 from dq_pipeline.repair.decisions import (
@@ -18,6 +22,7 @@ from dq_pipeline.repair.decisions import (
     import_decisions,
     mended_cells,
 )
+from dq_pipeline.repair.fill import Filling
 from dq_pipeline.repair.placeholders.finding import PLACEHOLDER
 from dq_pipeline.repair.placeholders.stage import PLACEHOLDERS, Placeholder, ScanBuild
 from dq_pipeline.repair.proposals import REVIEW_QUEUE
@@ -30,166 +35,182 @@ from dq_pipeline.review.rows import RowFinder
 from dq_pipeline.review.service import open_reviews
 from dq_pipeline.review.store import Filter
 from dq_pipeline.state.records import Build
+from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import column
 
 MOST_REVIEW_ITEMS = 100_000
 _READING_RULES = {"type", "format", "decimal", "currency", "first_year", "repeated_time", "trim"}
 
 
-@contextmanager
-def decisions_imported(runner: Runner) -> Iterator[None]:
-    """Import the waiting decisions. They stay `waiting` until the block ends, in case it fails."""
-    project, name, waiting = runner.project, runner.pipeline.name, []
-    if project.target.review.url and file_of(project).exists():
-        with open_reviews(project, write=True, in_file=True) as former:
-            if former.waiting_decisions(name) or former.store.conflicts(Filter(name)):
-                # The server commits first, so a crash in between loses no answer.
-                with open_reviews(project, write=True) as reviews:
-                    reviews.take_over(name, former)
-    if _has_a_store(runner):
-        with open_reviews(project) as reviews:
-            waiting = reviews.waiting_decisions(name)
-    if not waiting:
-        yield
-        return
-    import_decisions(runner.store, waiting)
-    runner.retry_held()
-    yield
-    with open_reviews(project, write=True) as reviews:
-        reviews.mark_imported(waiting)
+@dataclass(frozen=True)
+class ReviewSync:
+    project: Project
+    pipeline: Pipeline
+    store: Store
+    cleaner: Callable[[], Cleaner]
+    filling: Callable[[], Filling]
 
+    @contextmanager
+    def importing(self) -> Iterator[bool]:
+        """Import the waiting decisions, if any. They count as waiting until the block ends."""
+        project, name, waiting = self.project, self.pipeline.name, []
+        if project.target.review.url and file_of(project).exists():
+            with open_reviews(project, write=True, in_file=True) as former:
+                if former.waiting_decisions(name) or former.store.conflicts(Filter(name)):
+                    # The server commits first, so a crash in between loses no answer.
+                    with open_reviews(project, write=True) as reviews:
+                        reviews.take_over(name, former)
+        if self._has_a_store:
+            with open_reviews(project) as reviews:
+                waiting = reviews.waiting_decisions(name)
+        if waiting:
+            import_decisions(self.store, waiting)
+        yield bool(waiting)
+        if waiting:
+            with open_reviews(project, write=True) as reviews:
+                reviews.mark_imported(waiting)
 
-def send_fills_to_review(runner: Runner) -> None:
-    """An outdated build of the fills is not sent: it lists items that were decided since."""
-    store = runner.store
-    if (built := FillsBuild.last(store)) and built.is_current(store, runner.filling.inputs()):
-        _send_to_review(
-            runner, "fills", [built, ScanBuild.last(store)], lambda: _fill_items(runner)
-        )
+    def send_fills(self) -> None:
+        """An outdated build of the fills is not sent: it lists items that were decided since."""
+        built = FillsBuild.last(self.store)
+        if built and built.is_current(self.store, self.filling().inputs()):
+            self._send("fills", [built, ScanBuild.last(self.store)], self._fill_items)
 
+    def send_findings(self) -> None:
+        self._send("scan", [ScanBuild.last(self.store)], self._scan_items)
+        if self.pipeline.repaired_columns:
+            self.send_fills()
 
-def send_findings_to_review(runner: Runner) -> None:
-    _send_to_review(runner, "scan", [ScanBuild.last(runner.store)], lambda: _scan_items(runner))
-    if runner.pipeline.repaired_columns:
-        send_fills_to_review(runner)
+    def send_quarantine(self) -> None:
+        """The table has been published by now, so a store that is down fails nothing."""
+        built = JudgedBuild.required(self.store)
+        try:
+            if built.balance.quarantined or self._has_a_store:
+                self._send("quarantine", [built], lambda sent: self._rows.quarantined(built, sent))
+        except StoreUnavailable as error:
+            announce(str(error))
 
+    def clear_unused_parts(self) -> None:
+        """Remove the items of the fills or the scan, if the pipeline no longer has that stage."""
+        pipeline = self.pipeline
+        for part, is_asked in (("fills", pipeline.repaired_columns), ("scan", pipeline.scan)):
+            if not is_asked and self._has_a_store:
+                self._send(part, [], lambda sent: [])
 
-def send_quarantine_to_review(runner: Runner) -> None:
-    """The table has been published by now, so a store that is down fails nothing."""
-    built = JudgedBuild.required(runner.store)
-    try:
-        if built.balance.quarantined:
-            _send_to_review(
-                runner, "quarantine", [built], lambda: [*RowFinder(runner).quarantined(built)]
+    @property
+    def _has_a_store(self) -> bool:
+        project = self.project
+        return self.pipeline.asks_people if project.target.review.url else file_of(project).exists()
+
+    @cached_property
+    def _rows(self) -> RowFinder:
+        return RowFinder(self.pipeline, self.cleaner())
+
+    def _send(
+        self, part: str, builds: Sequence[Build | None], items: Callable[[list[Item]], list[Item]]
+    ) -> None:
+        """Replace one part of the store's items, unless it already came from these builds.
+
+        `items` is given the items sent before whose rows still stand, so it need not fetch those.
+        """
+        name, hidden = self.pipeline.name, self.pipeline.unreviewable
+        decisions = [d for d in all_decisions(self.store) if d.column_name not in hidden]
+        built_as = [built and (built.lineage, built.version) for built in builds]
+        version = fingerprint(built_as, len(decisions), *hidden)
+        with open_reviews(self.project) as reviews:
+            if reviews.store.part(name, part) == version:
+                return
+            rows_version, position = self._rows_version(part)
+            then_version, then = reviews.store.part(name, f"rows of {part}") or (None, 0)
+            sent = (
+                reviews.store.items_of(name, part)
+                if builds and then_version == rows_version
+                else []
             )
-        elif _has_a_store(runner):
-            _send_to_review(runner, "quarantine", [built], list)
-    except StoreUnavailable as error:
-        announce(str(error))
+        standing = self._rows.without_renamed(sent, then) if sent else []
+        visible = [item for item in items(standing) if item.column_name not in hidden]
+        columns = list(self._columns()) if builds and (visible or decisions) else []
+        update = ItemUpdate(name, part, visible, columns, decisions, self._lapsed())
+        with open_reviews(self.project, write=True) as reviews:
+            update_items(reviews.store, update)
+            reviews.store.put_part(name, part, version)
+            reviews.store.put_part(name, f"rows of {part}", [rows_version, position])
+            if part == "fills":
+                built = FillsBuild.last(self.store) if builds else None
+                reviews.store.put_part(name, "outcomes", built.columns if built else {})
 
+    def _rows_version(self, part: str) -> tuple[str, int]:
+        """A version that stays the same while rows are only added, and the source's position."""
+        clean = CleanBuild.last(self.store) or CleanBuild(columns={})
+        version: list[object] = [clean.lineage, clean.last_removal, self.pipeline.sensitive]
+        if part == "quarantine":  # Its rows have their fills, and some are held.
+            built, fills = JudgedBuild.required(self.store), FillsBuild.last(self.store)
+            version += [built.lineage, built.held, fills and fills.revised]
+        return fingerprint(version), clean.position
 
-def clear_review_items(runner: Runner) -> None:
-    """Remove the items of the fills or the scan, if the pipeline no longer has that stage."""
-    for part, is_asked in (
-        ("fills", runner.pipeline.repaired_columns),
-        ("scan", runner.pipeline.scan),
-    ):
-        if not is_asked and _has_a_store(runner):
-            _send_to_review(runner, part, [], list)
-
-
-def _has_a_store(runner: Runner) -> bool:
-    project = runner.project
-    return runner.pipeline.asks_people if project.target.review.url else file_of(project).exists()
-
-
-def _send_to_review(
-    runner: Runner, part: str, builds: Sequence[Build | None], items: Callable[[], list[Item]]
-) -> None:
-    """Replace one part of the store's items, unless it already came from these builds."""
-    name, hidden = runner.pipeline.name, runner.pipeline.unreviewable
-    decisions = [one for one in all_decisions(runner.store) if one.column_name not in hidden]
-    built_as = [one and (one.lineage, one.version) for one in builds]
-    version = fingerprint(built_as, len(decisions), *hidden)
-    with open_reviews(runner.project) as reviews:
-        if reviews.store.part(name, part) == version:
-            return
-    visible = [one for one in items() if one.column_name not in hidden]
-    columns = list(_columns(runner)) if builds and (visible or decisions) else []
-    update = ItemUpdate(name, part, visible, columns, decisions, _lapsed(runner))
-    with open_reviews(runner.project, write=True) as reviews:
-        update_items(reviews.store, update)
-        reviews.store.put_part(name, part, version)
-        if part == "fills":
-            built = FillsBuild.last(runner.store) if builds else None
-            reviews.store.put_part(name, "outcomes", built.columns if built else {})
-
-
-def _fill_items(runner: Runner) -> list[Item]:
-    """A spelling that the scan suspects is asked about as a placeholder first."""
-    store, name = runner.store, runner.pipeline.name
-    order = column("row_count").desc(), column("input_text")
-    queue = store.read(
-        REVIEW_QUEUE, store.query(REVIEW_QUEUE).order_by(*order).limit(MOST_REVIEW_ITEMS)
-    )
-    suspected = {(one.column_name, "spelling", one.value) for one in _suspected(runner)}
-    items = [Item.of(name, "audit", one) for one in open_audit_items(store)]
-    items += (
-        Item.of(name, "queue", one)
-        for one in queue
-        if (one.column_name, one.kind, one.input_text.strip()) not in suspected
-    )
-    return RowFinder(runner).with_rows(items)
-
-
-def _scan_items(runner: Runner) -> list[Item]:
-    unconfirmed = (one for one in _suspected(runner) if one.verdict != "confirmed")
-    items = [Item.of_finding(runner.pipeline.name, one) for one in unconfirmed]
-    return RowFinder(runner).with_rows(items) if runner.is_cleaned else items
-
-
-def _suspected(runner: Runner) -> list[Placeholder]:
-    """The scan's findings, except texts that people have already decided as spellings."""
-    if not runner.pipeline.scan:
-        return []
-    spellings = (one for one in runner.decided.in_force if one.kind == "spelling")
-    decided = {(one.column_name, fold(one.input_text)) for one in spellings}
-    found = runner.store.read(PLACEHOLDERS)
-    return [one for one in found if (one.column_name, fold(one.value)) not in decided]
-
-
-def _lapsed(runner: Runner) -> set[str]:
-    """The ids of the current decisions that no longer apply."""
-    store = runner.store
-    applied = {one.decision_id for one in runner.decided.in_force}
-    if mended := mended_cells(store, runner.references):
-        cells = {one.cell for one in runner.applied_mends()}
-        applied |= {decision_id for decision_id, one in mended.items() if one.cell in cells}
-    return {
-        one.decision_id
-        for one in current_decisions(store)
-        if one.decision_id not in applied
-        and not (one.kind == PLACEHOLDER and runner.pipeline.scan)
-        and not (one.kind == CELL and one.action == "unknown")
-    }
-
-
-def _columns(runner: Runner) -> Iterator[ReviewColumn]:
-    if not runner.is_cleaned:
-        return
-    pipeline, types = runner.pipeline, CleanBuild.required(runner.store).columns
-    references = runner.references | runner.filling.references
-    for name in dict.fromkeys([*RowFinder(runner).columns, *pipeline.repaired_columns]):
-        if name in pipeline.sensitive:
-            continue
-        rules = pipeline.columns.get(name)
-        fill = rules.fill if rules else None
-        yield ReviewColumn.of(
-            name,
-            references.get(name) or Reference((), {}),
-            type=types[name],
-            timezone=pipeline.timezone,
-            rules=rules.model_dump(include=_READING_RULES, exclude_unset=True) if rules else {},
-            is_listed=bool(rules and rules.values),
-            sources=(fill.sources or [*filter(None, [fill.copied_from])]) if fill else [],
+    def _fill_items(self, sent: list[Item]) -> list[Item]:
+        """A spelling that the scan suspects is asked about as a placeholder first."""
+        store, name = self.store, self.pipeline.name
+        order = column("row_count").desc(), column("input_text")
+        queue = store.read(
+            REVIEW_QUEUE, store.query(REVIEW_QUEUE).order_by(*order).limit(MOST_REVIEW_ITEMS)
         )
+        suspected = {(found.column_name, "spelling", found.value) for found in self._suspected()}
+        items = [Item.of(name, "audit", drawn) for drawn in open_audit_items(store)]
+        items += (
+            Item.of(name, "queue", queued)
+            for queued in queue
+            if (queued.column_name, queued.kind, queued.input_text.strip()) not in suspected
+        )
+        return self._rows.with_rows(items, sent)
+
+    def _scan_items(self, sent: list[Item]) -> list[Item]:
+        unconfirmed = (found for found in self._suspected() if found.verdict != "confirmed")
+        items = [Item.of_finding(self.pipeline.name, found) for found in unconfirmed]
+        return self._rows.with_rows(items, sent) if self._rows.cleaner.is_built else items
+
+    def _suspected(self) -> list[Placeholder]:
+        """The scan's findings, except texts that people have already decided as spellings."""
+        if not self.pipeline.scan:
+            return []
+        spellings = (d for d in self._rows.cleaner.decisions if d.kind == "spelling")
+        decided = {(d.column_name, fold(d.input_text)) for d in spellings}
+        findings = self.store.read(PLACEHOLDERS)
+        return [
+            found for found in findings if (found.column_name, fold(found.value)) not in decided
+        ]
+
+    def _lapsed(self) -> set[str]:
+        """The ids of the current decisions that no longer apply."""
+        cleaner = self._rows.cleaner
+        applied = {decision.decision_id for decision in cleaner.decisions}
+        if mended := mended_cells(self.store, cleaner.references):
+            cells = {mend.cell for mend in cleaner.mends.entries}
+            applied |= {decision_id for decision_id, mend in mended.items() if mend.cell in cells}
+        return {
+            decision.decision_id
+            for decision in current_decisions(self.store)
+            if decision.decision_id not in applied
+            and not (decision.kind == PLACEHOLDER and self.pipeline.scan)
+            and not (decision.kind == CELL and decision.action == "unknown")
+        }
+
+    def _columns(self) -> Iterator[ReviewColumn]:
+        if not self._rows.cleaner.is_built:
+            return
+        pipeline, types = self.pipeline, CleanBuild.required(self.store).columns
+        references = {**self._rows.cleaner.references, **self.filling().references}
+        for name in dict.fromkeys([*self._rows.columns, *pipeline.repaired_columns]):
+            if name in pipeline.sensitive:
+                continue
+            rules = pipeline.columns.get(name)
+            fill = rules.fill if rules else None
+            yield ReviewColumn.of(
+                name,
+                references.get(name) or Reference((), {}),
+                type=types[name],
+                timezone=pipeline.timezone,
+                rules=rules.model_dump(include=_READING_RULES, exclude_unset=True) if rules else {},
+                is_listed=bool(rules and rules.values),
+                sources=(fill.sources or [*filter(None, [fill.copied_from])]) if fill else [],
+            )

@@ -1,22 +1,26 @@
 """What the stages need from a source, whatever its kind."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple
 
+from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.sources.dated_rows import DatedRows
+from dq_pipeline.sources.deliveries import Deliveries
 from dq_pipeline.sources.erased_keys import ErasedKeys, KeyColumn
 from dq_pipeline.sources.origin import Origin
-from dq_pipeline.sources.partitions import UNDATED, Calendar
+from dq_pipeline.sources.partitions import EARLIER, UNDATED, Calendar
 from dq_pipeline.sources.settings import SourceSettings
-from dq_pipeline.sources.table_origin import Recent, TableOrigin
+from dq_pipeline.sources.slices import Loads, Rows, SlicedRows, partition_of_row
+from dq_pipeline.sources.table_origin import Recent
 from dq_pipeline.state.records import Build
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import BATCH_ROWS
-from dq_pipeline.warehouse.sql import Columns, Relation, column, is_in
+from dq_pipeline.warehouse.sql import Columns, Relation, Sql, column, is_in
 
 ORIGIN_COLUMNS: Columns = {
     "_row": "text",
@@ -30,9 +34,11 @@ ORIGIN_COLUMNS: Columns = {
 
 class RawBuild(Build):
     stage = "raw"
+    user_text = ["failures"]
 
     files: int = 0
-    failures: list[str] = []
+    failures: list[tuple[str, str]] = []
+    """Each file that could not be read, with the message."""
     skipped: list[str] = []
     columns: Columns = {}
     """Only a table source sets this field and the next two."""
@@ -95,7 +101,7 @@ class Bookmark(NamedTuple):
 
 @dataclass
 class Source(ABC):
-    """Whatever a pipeline watches."""
+    """Whatever a pipeline reads. Its rows come and go in slices, and a plain table is one slice."""
 
     store: Store
     settings: SourceSettings
@@ -116,12 +122,14 @@ class Source(ABC):
     def fingerprint(self) -> str:
         """A sensor compares this to see whether the source changed. It writes nothing."""
 
-    @cached_property
+    @property
     def dated(self) -> DatedRows | None:
         """Reads a partitioned table or query by partition. None for any other source."""
-        if self.calendar and isinstance(origin := self.origins[0], TableOrigin):
-            return DatedRows(origin, self.calendar)
         return None
+
+    @abstractmethod
+    def preview(self, wanted: Sequence[str]) -> tuple[Columns, Sql | None]:
+        """Before any load: columns that include the `wanted` if it has them, and any live rows."""
 
     def changed_partitions(self, counted: Mapping[str, int]) -> set[str]:
         """The partitions that may have changed outside dq since their rows were `counted`."""
@@ -141,13 +149,6 @@ class Source(ABC):
                 origin.adopt_shape()
                 yield from (f"{origin.label}: {change}" for change in changes)
 
-
-class RowSource(Source):
-    """A source of one table's rows, from which the later stages can be built.
-
-    Its rows come and go in slices, such as deliveries. A source without slices changes as a whole.
-    """
-
     @abstractmethod
     def load(self, wanted: Wanted) -> RawBuild: ...
 
@@ -165,7 +166,7 @@ class RowSource(Source):
 
     def any_rows(self) -> Relation:
         """The rows of `raw`, and those of deliveries that do not count."""
-        return self.raw().rows
+        return self.raw(list(self.deliveries.load_events) or None).rows
 
     @abstractmethod
     def stored_rows(self) -> Relation | None:
@@ -204,6 +205,68 @@ class RowSource(Source):
         """How many rows this run loaded."""
         last = RawBuild.last(self.store)
         return last.new_rows if last and last.run_id == self.store.run_id else 0
+
+    def new_files(self) -> int:
+        """How many files this run loaded."""
+        return 0
+
+    def stored_table(self) -> Relation | None:
+        """The raw table, if the source has one that people can read."""
+        return None
+
+    @property
+    def keeps_old_rows(self) -> bool:
+        """Whether dq still has every row that it ever loaded, erased ones aside."""
+        return False
+
+    @cached_property
+    def tables(self) -> Mapping[str | None, "Source"]:
+        """A source for each table that is checked by itself, by the name that its results get."""
+        return {None: self}
+
+    def dropped_tables(self) -> list[str]:
+        """The tables that an earlier run saw and that are gone. The present ones are noted."""
+        return []
+
+    @cached_property
+    def deliveries(self) -> Deliveries:
+        """The slices that can be held or superseded. A table that is read whole has none."""
+        return Deliveries([], "replace")
+
+    def partition_of(self, load: str) -> str:
+        """The delivery's partition key, or `EARLIER` or `UNDATED`."""
+        return self.deliveries.load_events[load].file
+
+    def partition_rows(self, rows: Rows, loads: Loads) -> SlicedRows:
+        """Reads partitions from `rows`, given the deliveries of each."""
+        return SlicedRows(
+            lambda keys: rows([load for key in keys for load in loads.get(key, ())]),
+            lambda keys: partition_of_row({key: loads.get(key, ()) for key in keys}),
+        )
+
+    def has_earlier_rows(self, loads: Loads) -> bool:
+        return EARLIER in loads
+
+    def source_counts(self, partitions: Sequence[str]) -> dict[str, int]:
+        """The source table's row count by partition; nothing for files."""
+        return self.dated.counts(partitions) if self.dated else {}
+
+    def has_a_date(self, load: str) -> bool:
+        return self.calendar is None or self.partition_of(load) != UNDATED
+
+    def by_partition(self, loads: Collection[str]) -> dict[str, list[str]]:
+        grouped = defaultdict(list)
+        for load in loads:
+            grouped[self.partition_of(load)].append(load)
+        return dict(grouped)
+
+    def delivery_named(self, name: str) -> str:
+        """The load id of the latest delivery of a file."""
+        raise ConfigError(f"{self.store.pipeline} loads no files, and has no partition '{name}'.")
+
+    def published(self, bookmark: Bookmark | None) -> set[str]:
+        """The deliveries that the table had when it was published at this bookmark."""
+        return set(self.deliveries.at(bookmark.position).current()) if bookmark else set()
 
 
 def raw_name(store: Store) -> str:

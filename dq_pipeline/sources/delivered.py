@@ -1,66 +1,14 @@
 """Sources whose rows come in deliveries, each of which can be judged and held by itself."""
 
-from abc import abstractmethod
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping
 
-from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.sources.base import Arrivals, Bookmark, RowSource, delete_rows
-from dq_pipeline.sources.deliveries import Deliveries, LoadEvent
-from dq_pipeline.sources.partitions import UNDATED
-from dq_pipeline.warehouse.sql import Relation, Sql, any_of, column, is_in, looked_up, sql
-
-_MOST_PREFIXES = 32
+from dq_pipeline.sources.base import Arrivals, Source, delete_rows
+from dq_pipeline.sources.deliveries import LoadEvent
+from dq_pipeline.warehouse.sql import column, is_in, sql
 
 
-def load_of_row() -> Sql:
-    """SQL for a row's load id. In every table, a row's id starts with that id."""
-    return sql("SUBSTRING(_row, 1, 16)")
-
-
-def is_row_of(loads: Collection[str]) -> Sql:
-    if len(loads) > _MOST_PREFIXES:
-        return is_in(load_of_row(), sorted(loads))
-    # An engine can skip blocks by a prefix.
-    return any_of(sql("_row LIKE $start", start=f"{load}-%") for load in sorted(loads))
-
-
-def partition_of_row(loads: Mapping[str, Sequence[str]]) -> Sql:
-    """SQL for a row's partition key. `loads` lists the load ids of each partition."""
-    return looked_up(load_of_row(), {load: key for key, ids in loads.items() for load in ids})
-
-
-class DeliveredSource(RowSource):
-    @cached_property
-    @abstractmethod
-    def deliveries(self) -> Deliveries: ...
-
-    @abstractmethod
-    def partition_of(self, load: str) -> str:
-        """The delivery's partition key, or `EARLIER` or `UNDATED`."""
-
-    def has_a_date(self, load: str) -> bool:
-        return self.calendar is None or self.partition_of(load) != UNDATED
-
-    def by_partition(self, loads: Collection[str]) -> dict[str, list[str]]:
-        grouped = defaultdict(list)
-        for load in loads:
-            grouped[self.partition_of(load)].append(load)
-        return dict(grouped)
-
-    def any_rows(self) -> Relation:
-        return self.raw(list(self.deliveries.load_events)).rows
-
-    def delivery_named(self, name: str) -> str:
-        """The load id of the latest delivery of a file."""
-        raise ConfigError(f"{self.store.pipeline} loads no files, and has no partition '{name}'.")
-
-    def published(self, bookmark: Bookmark | None) -> set[str]:
-        """The deliveries that the table had when it was published at this bookmark."""
-        return set(self.deliveries.at(bookmark.position).current()) if bookmark else set()
-
+class DeliveredSource(Source):
     @property
     def version(self) -> str:
         return fingerprint(self.deliveries.current())

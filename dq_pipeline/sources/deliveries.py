@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import name_key
-from dq_pipeline.state.ledger import Ledger, utc_now
+from dq_pipeline.state.ledger import Ledger, UserText, utc_now
 from dq_pipeline.state.store import Store
 
 
@@ -60,8 +60,7 @@ class Shrinkage(NamedTuple):
         )
 
 
-LOADS = Ledger("loads", LoadEvent, irreplaceable=True, added=list(LoadEvent._field_defaults))
-READ_AGAIN = "read again, in place of what an earlier release made of it"
+LOADS = Ledger("loads", LoadEvent, UserText(messages=["message"]), irreplaceable=True)
 Reasons = dict[str, str]
 """By name, the finding of each check that holds a delivery."""
 
@@ -86,6 +85,8 @@ class Deliveries:
         """By file name, the event of the last time that a run looked at the file."""
         self.versions: dict[str, list[str]] = defaultdict(list)
         """The load ids that each file name has held, oldest first, copies included."""
+        self.renamed: dict[str, str] = {}
+        """By a file's former name, its next one."""
         self.unloaded: set[str] = set()
         self.abandoned: dict[str, LoadEvent] = {}
         self.lost: dict[str, int] = {}
@@ -126,11 +127,6 @@ class Deliveries:
         if self.events[self._saved :]:
             store.append(self._ledger, self.events[self._saved :])
         self._saved = len(self.events)
-
-    def position_at(self, rows_loaded: int) -> int:
-        """The last position at which at most `rows_loaded` rows had been loaded."""
-        totals = accumulate((e.row_count or 0) if e.status == "loaded" else 0 for e in self.events)
-        return sum(total <= rows_loaded for total in totals)
 
     def hold(self, load_id: str, reasons: Reasons) -> None:
         self._holds[load_id] = {name: " ".join(why.split()) for name, why in reasons.items()}
@@ -315,9 +311,11 @@ class Deliveries:
             self._forget_deletions(load_id)
             self.load_events[load_id] = event
             self.abandoned.pop(load_id, None)
-        if event.message == READ_AGAIN:  # `dq unload` must not bring the misreading back.
-            self.versions[event.file].pop()
+        earlier = self.versions[event.file]
+        if event.status == "loaded" and earlier and reread_id(earlier[-1]) == load_id:
+            earlier.pop()  # `dq unload` must not bring the misreading back.
         if event.status == "renamed" and (old_name := self.owner(load_id)):
+            self.renamed[old_name] = event.file
             self.versions[event.file] += self.versions.pop(old_name)[:-1]
         self.versions[event.file].append(load_id)
         self._reading_of[event.content_hash] = load_id
@@ -331,3 +329,8 @@ class Deliveries:
 def _by_number(name: str) -> tuple[str, str]:
     """An order in which export_9 comes before export_10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(40), name), name
+
+
+def reread_id(load_id: str) -> str:
+    """Raw is only appended to, so the new rows of the same bytes need an id of their own."""
+    return fingerprint(load_id, "read again")[:16]

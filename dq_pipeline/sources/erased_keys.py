@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
-from dq_pipeline.state.ledger import Ledger, utc_now
+from dq_pipeline.state.ledger import Ledger, UserText, utc_now
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Relation, Sql, any_of, cast, column, in_query, joined_key, sql
 from dq_pipeline.warehouse.text_sql import trimmed
@@ -35,7 +35,7 @@ class ErasedKey(NamedTuple):
     erased_at: datetime
 
 
-ERASED_KEYS = Ledger("dq_erased_keys", ErasedKey, irreplaceable=True)
+ERASED_KEYS = Ledger("dq_erased_keys", ErasedKey, UserText(), irreplaceable=True)
 
 
 class KeyColumn(NamedTuple):

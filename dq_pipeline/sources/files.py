@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from itertools import takewhile
@@ -20,16 +21,16 @@ from dq_pipeline.sources.base import (
     raw_name,
 )
 from dq_pipeline.sources.delivered import DeliveredSource
-from dq_pipeline.sources.deliveries import Deliveries
+from dq_pipeline.sources.deliveries import Deliveries, reread_id
 from dq_pipeline.sources.expiry import expire
+from dq_pipeline.sources.formats.reading import open_sheet
 from dq_pipeline.sources.formats.sheet import STORED
-from dq_pipeline.sources.listing import fingerprint_files
-from dq_pipeline.sources.loader import TIMED_FROM, load_files, unread_files
+from dq_pipeline.sources.listing import find_files, fingerprint_files
+from dq_pipeline.sources.loader import OUTDATED_READINGS, load_files, unread_files
 from dq_pipeline.sources.origin import Origin, Shape, Write, column_differences
 from dq_pipeline.sources.partitions import EARLIER, UNDATED
 from dq_pipeline.sources.raw_writer import raw_columns, stored_places
 from dq_pipeline.sources.recovery import accept_losses
-from dq_pipeline.sources.rereading import reread_id
 from dq_pipeline.sources.unloading import accept_shrinkages, recorded_name
 from dq_pipeline.warehouse.sql import Columns, Relation, Sql, cast, column, is_in, select, sql
 
@@ -135,6 +136,25 @@ class FileSource(DeliveredSource, Origin):
     def own_columns(self) -> Columns:
         return dict.fromkeys(self.raw().names, "text")
 
+    def preview(self, wanted: Sequence[str]) -> tuple[Columns, None]:
+        """Files are opened only until all `wanted` are seen."""
+        names = self.deliveries.column_names(self.deliveries.load_events)
+
+        def lacks_a_column() -> bool:
+            return not all(find_name(name, names) for name in wanted)
+
+        for name, file in find_files(self.settings).items() if lacks_a_column() else ():
+            # The loader says what is wrong with a file that cannot be read.
+            with (
+                suppress(DqError, OSError),
+                file.fetched() as path,
+                open_sheet(path, name, self.settings) as sheet,
+            ):
+                names += sheet.header
+            if not lacks_a_column():
+                break
+        return dict.fromkeys(names, "text"), None
+
     def stored_table(self) -> Relation:
         return self.store.relation(raw_name(self.store), self._stored_columns)
 
@@ -156,6 +176,10 @@ class FileSource(DeliveredSource, Origin):
 
     def new_files(self) -> int:
         return len(self._loaded_in_this_run())
+
+    @property
+    def keeps_old_rows(self) -> bool:
+        return not self.deliveries.lost
 
     @property
     def table(self) -> exp.Table:
@@ -222,9 +246,8 @@ class FileSource(DeliveredSource, Origin):
     def _is_in(self, loads: Sequence[str]) -> Sql:
         """Whether a row is in these loads. A bound on the time lets engines skip blocks."""
         listed = is_in(column("_load"), loads)
-        load_events = [self.deliveries.load_events[load] for load in loads]
-        timed_from = self.store.state.recall(TIMED_FROM)
-        if not (load_events and timed_from and min(load_events).position >= timed_from):
+        # The rows of an outdated reading may be older than its event.
+        if not loads or {*loads} & {*(self.store.state.recall(OUTDATED_READINGS) or ())}:
             return listed
-        earliest = min(one.loaded_at for one in load_events)
+        earliest = min(self.deliveries.load_events[load].loaded_at for load in loads)
         return sql("$listed AND _loaded_at >= $earliest", listed=listed, earliest=earliest)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from dq_pipeline.sources.base import RowSource, Source
+from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.erased_keys import KeyColumn
 from dq_pipeline.sources.files import FileSource
 from dq_pipeline.sources.partitioned_table import PartitionedTable
@@ -21,6 +21,7 @@ def open_source(
     *,
     key_column: Callable[[str], KeyColumn],
     publishes: bool = False,
+    is_run: bool = False,
     recent: Recent | None = None,
 ) -> Source:
     if settings.tables:
@@ -29,11 +30,9 @@ def open_source(
         return FileSource(store, settings, calendar, key_column=key_column)
     if calendar and publishes:
         return PartitionedTable(store, settings, calendar, key_column=key_column)
-    return TableSource(
-        store, settings, calendar, recent, key_column, copies=publishes and bool(store.run_id)
-    )
+    return TableSource(store, settings, calendar, recent, key_column, copies=publishes and is_run)
 
 
-def open_rows(store: Store, settings: SourceSettings) -> RowSource:
+def open_rows(store: Store, settings: SourceSettings) -> Source:
     """Open a source for a command that only reads and builds nothing."""
     return FileSource(store, settings) if settings.files else TableSource(store, settings)

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import name_key
 from dq_pipeline.config.progress import tracked
 from dq_pipeline.sources.base import RawBuild, raw_name
-from dq_pipeline.sources.deliveries import LOADS, READ_AGAIN, Deliveries, LoadEvent
+from dq_pipeline.sources.deliveries import LOADS, Deliveries, LoadEvent, reread_id
 from dq_pipeline.sources.erased_keys import ErasedKeys
 from dq_pipeline.sources.expiry import delete_expired
 from dq_pipeline.sources.formats.reading import open_sheet
@@ -26,18 +27,19 @@ from dq_pipeline.sources.known_columns import KnownColumns, NoListedColumn, Unre
 from dq_pipeline.sources.listing import content_hash, find_files
 from dq_pipeline.sources.raw_writer import RawWriter
 from dq_pipeline.sources.recovery import discrepancies
-from dq_pipeline.sources.rereading import is_of_first_reader, reads_as_before, reread_id
 from dq_pipeline.sources.settings import SourceSettings
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.state.records import code_version
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import sql
 
-TIMED_FROM = "loads timed from"
-"""From this position in `loads` on, an event has its rows' `_loaded_at`. Format 1's are later."""
+OUTDATED_READINGS = "outdated readings"
+"""The state's list of the loads that an older reader made. Their files are read again."""
 _READER = 2
 """Part of each file's signature. Raise it to have every file looked at again."""
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_READ_AGAIN = "read again, in place of what an earlier release made of it"
 
 
 class _StillChanging(Exception):
@@ -89,13 +91,11 @@ def load_files(
 ) -> RawBuild:
     store.claim(LOADS.name, raw_name(store))
     store.ensure(LOADS)
-    if not store.state.recall(TIMED_FROM):
-        store.state.note(TIMED_FROM, len(deliveries.events) + 1)
     delete_expired(store, deliveries)
     loader = _Loader(store, source, deliveries, RawWriter(store, erased_keys))
     loader.take_all(is_wanted)
     latest = [deliveries.latest[name] for name in sorted(loader.files) if name in deliveries.latest]
-    failures = [str(event.message) for event in latest if event.status == "failed"]
+    failures = [(event.file, str(event.message)) for event in latest if event.status == "failed"]
     waiting = [f"{name}: still being written" for name in loader.unfinished]
     if not loader.files:
         where = (
@@ -104,7 +104,8 @@ def load_files(
         waiting = [f"No file matches {', '.join(map(str, where))}."]
     if not deliveries.load_events:
         kind = UnreadableFile if failures else DqError  # Alerts leave out what may quote a line.
-        raise kind("\n".join(failures + waiting) or "No file has arrived for these partitions.")
+        causes = [*(message for _, message in failures), *waiting]
+        raise kind("\n".join(causes) or "No file has arrived for these partitions.")
     copies = [f"{event.file}: {event.message}" for event in latest if event.status == "skipped"]
     return RawBuild(files=len(latest), failures=failures, skipped=copies + waiting)
 
@@ -120,6 +121,7 @@ class _Loader:
         self._given_options = self._options.model_dump(exclude_defaults=True)
         self._settle = source.settle.total_seconds()
         self._writer = writer
+        self._outdated = set(store.state.recall(OUTDATED_READINGS) or ())
         self._erased: dict[str, int] = {}
         """By load id, the erased rows of the files that were just read."""
         self._columns = KnownColumns(deliveries, source.expected)
@@ -237,7 +239,7 @@ class _Loader:
             yield self._read(delivery, may_wait)
             return
         known["load_id"], first = load_id, deliveries.load_events[load_id]
-        if known["status"] == "skipped" or not is_of_first_reader(first):
+        if known["status"] == "skipped" or load_id not in self._outdated:
             yield known
             return
         if known["status"] != "unchanged":
@@ -251,13 +253,13 @@ class _Loader:
             return self._loaded(delivery, sheet, utc_now())
 
     def _read_again(self, delivery: _Delivery, first: LoadEvent) -> dict[str, Any]:
-        """Reread a delivery of the first release. It keeps its arrival time, and so its place."""
+        """Replace an outdated reading. The delivery keeps its arrival time, and so its place."""
         with self._opened(delivery) as sheet:
-            if reads_as_before(sheet, first):
+            if _reads_as_before(sheet, first):
                 return {"status": "unchanged", "load_id": delivery.load_id, **asdict(sheet.counts)}
         again = delivery._replace(load_id=reread_id(delivery.load_id))
         with self._opened(again) as sheet:
-            return self._loaded(again, sheet, first.loaded_at) | {"message": READ_AGAIN}
+            return self._loaded(again, sheet, first.loaded_at) | {"message": _READ_AGAIN}
 
     def _opened(self, delivery: _Delivery) -> AbstractContextManager[Sheet]:
         return open_sheet(delivery.path, delivery.name, self._options, self._columns.names)
@@ -280,9 +282,9 @@ class _Loader:
         store, deliveries = self._store, self._deliveries
         first = deliveries.load_events[load_id]
         opened = partial(open_sheet, path, name, self._options, json.loads(first.header or "[]"))
-        if is_of_first_reader(first):
+        if load_id in self._outdated:
             with opened() as sheet:
-                if not reads_as_before(sheet, first):
+                if not _reads_as_before(sheet, first):
                     if (rows := self._missing.get(load_id, 0)) > 0:
                         del self._missing[load_id]
                         deliveries.record(store, name, "lost", load_id=load_id, row_count=rows)
@@ -335,3 +337,16 @@ class _Loader:
             f"that content. Restore the table or the files, or run `dq accept "
             f"{self._store.pipeline}` to go on without the missing rows."
         )
+
+
+def _reads_as_before(sheet: Sheet, reading: LoadEvent) -> bool:
+    """Whether an older reader, which ignored types and merged cells, made the same rows."""
+    rows = 0
+    for chunk in sheet.chunks:
+        if chunk.stored is not None:
+            return False
+        rows += len(chunk.lines)
+    before, now = (
+        list(map(name_key, h)) for h in (json.loads(reading.header or "[]"), sheet.header)
+    )
+    return (rows, now) == (reading.row_count, before) and not sheet.has_merged_cells

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlglot import exp
 
+from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
 from dq_pipeline.state.store import Store
 
@@ -37,6 +38,10 @@ class Origin(ABC):
 
     @abstractmethod
     def last_write(self, now: datetime) -> Write: ...
+
+    def changes_in(self, load: str) -> list[str]:
+        """How a delivery's columns differ from those of the one before."""
+        raise DqError("Only files come in deliveries.")
 
     @property
     def label(self) -> str:

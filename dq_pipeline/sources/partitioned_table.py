@@ -7,15 +7,13 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import Bookmark, Raw, RawBuild, Totals, Wanted
-from dq_pipeline.sources.delivered import DeliveredSource, is_row_of
-from dq_pipeline.sources.deliveries import Deliveries, LoadEvent
+from dq_pipeline.sources.delivered import DeliveredSource
+from dq_pipeline.sources.deliveries import LOADS, Deliveries, LoadEvent
 from dq_pipeline.sources.partitions import EARLIER, UNDATED, Calendar
-from dq_pipeline.sources.table import as_raw
+from dq_pipeline.sources.slices import is_row_of
+from dq_pipeline.sources.table import LiveSource, as_raw
 from dq_pipeline.sources.table_origin import (
     ROW_ID,
-    TableOrigin,
-    joint_version,
-    origin_of,
     with_row_ids,
 )
 from dq_pipeline.state.changeset import Changeset
@@ -38,7 +36,7 @@ from dq_pipeline.warehouse.sql import (
     union_all,
 )
 
-COPIES = Ledger("dq_copies", LoadEvent)
+COPIES = Ledger("dq_copies", LoadEvent, LOADS.user_text)
 """Has the columns of `loads`, with a partition's key in `file`."""
 COPIED_ROWS = "dq_copied_rows"
 _LOAD = "_dq_load"
@@ -53,22 +51,15 @@ def _content(row_id: Sql) -> Sql:
     )
 
 
-class PartitionedTable(DeliveredSource):
+class PartitionedTable(DeliveredSource, LiveSource):
     """A copy stays until a later one has been published, so a held partition keeps its rows."""
 
     @cached_property
     def deliveries(self) -> Deliveries:
         return Deliveries.of(self.store, "replace", COPIES)
 
-    @cached_property
-    def origins(self) -> Sequence[TableOrigin]:
-        return [origin_of(self.store, self.settings)]
-
-    def fingerprint(self) -> str:
-        return joint_version(self.store, self.origins)
-
-    def partition_of(self, load: str) -> str:
-        return self.deliveries.load_events[load].file
+    def source_counts(self, partitions: Sequence[str]) -> dict[str, int]:
+        return {key: event.row_count or 0 for key, event in self.deliveries.latest.items()}
 
     def load(self, wanted: Wanted) -> RawBuild:
         """Copy the wanted partitions. A second call in the same run does nothing."""

@@ -11,12 +11,15 @@ from dq_pipeline.sources.base import (
     ORIGIN_COLUMNS,
     Raw,
     RawBuild,
-    RowSource,
+    Source,
     Totals,
     Wanted,
     delete_rows,
 )
+from dq_pipeline.sources.dated_rows import DatedRows
 from dq_pipeline.sources.formats.sheet import distinct_names
+from dq_pipeline.sources.partitions import EARLIER
+from dq_pipeline.sources.slices import Loads, Rows, SlicedRows
 from dq_pipeline.sources.table_origin import (
     ROW_ID,
     TableOrigin,
@@ -27,23 +30,46 @@ from dq_pipeline.sources.table_origin import (
 )
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import Inputs, decide
-from dq_pipeline.warehouse.sql import Relation, Sql, cast, column, has_key_in, select
+from dq_pipeline.warehouse.sql import Columns, Relation, Sql, cast, column, has_key_in, select
 
 SNAPSHOT = "dq_snapshot"
 _CONTENT = "the source table"
 
 
 @dataclass
-class TableSource(RowSource):
-    copies: bool = False
-    """Whether to read a copy. A run that publishes does, so it publishes the rows it checked."""
+class LiveSource(Source):
+    """A source that is someone else's table or query."""
+
+    origin: TableOrigin | None = None
+    """Default: the one that the settings name."""
 
     @cached_property
     def origins(self) -> Sequence[TableOrigin]:
-        return [origin_of(self.store, self.settings, self.recent)]
+        return [self.origin or origin_of(self.store, self.settings, self.recent)]
 
     def fingerprint(self) -> str:
         return joint_version(self.store, self.origins)
+
+    @cached_property
+    def dated(self) -> DatedRows | None:
+        return DatedRows(self.origins[0], self.calendar) if self.calendar else None
+
+    def preview(self, wanted: Sequence[str]) -> tuple[Columns, Sql | None]:
+        return self.origins[0].rows.columns, self.origins[0].rows.source
+
+
+@dataclass
+class TableSource(LiveSource):
+    copies: bool = False
+    """Whether to read a copy. A run that publishes does, so it publishes the rows it checked."""
+
+    def partition_rows(self, rows: Rows, loads: Loads) -> SlicedRows:
+        """A monitor reads its partitions where they stand."""
+        assert self.dated
+        return SlicedRows(self.dated.rows, self.dated.partition)
+
+    def has_earlier_rows(self, loads: Loads) -> bool:
+        return bool(self.source_counts([EARLIER]))
 
     def load(self, wanted: Wanted) -> RawBuild:
         """Copy the table if it has changed. A second call in the same run does nothing."""

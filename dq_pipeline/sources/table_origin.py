@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from sqlglot import exp
 
@@ -46,6 +46,7 @@ class TableOrigin(Origin):
     place: str | exp.Table
     """The table's name as a pipeline file writes it, or the table itself."""
     recent: Recent | None = field(default=None, kw_only=True)
+    is_stored: ClassVar[bool] = True
 
     @cached_property
     def table(self) -> exp.Table:
@@ -116,6 +117,7 @@ class TableOrigin(Origin):
 @dataclass
 class QueryOrigin(TableOrigin):
     dialect: str
+    is_stored = False
 
     @cached_property
     def table(self) -> exp.Table:
@@ -160,7 +162,7 @@ def origin_of(store: Store, settings: SourceSettings, recent: Recent | None = No
 
 def joint_version(store: Store, origins: Sequence[TableOrigin]) -> str:
     """A fingerprint for a sensor, which changes when any of these origins does."""
-    tables = [one.table for one in origins if not isinstance(one, QueryOrigin)]
+    tables = [origin.table for origin in origins if origin.is_stored]
     if tables and (marks := store.warehouse.change_marks(tables)):
         return fingerprint([table.name for table in tables], marks)
     return fingerprint([(origin.label, origin.version) for origin in origins])

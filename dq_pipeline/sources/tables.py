@@ -1,23 +1,24 @@
 """`source: {tables: …}`: each table that matches a pattern, monitored where it stands."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 
 from sqlglot import exp
 
-from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.config.names import find_name
-from dq_pipeline.sources.base import Source
-from dq_pipeline.sources.table_origin import TableOrigin, joint_version
+from dq_pipeline.sources.base import Raw, Source
+from dq_pipeline.sources.table import TableSource
+from dq_pipeline.sources.table_origin import TableOrigin
 from dq_pipeline.state.store import tables_of_dq
 from dq_pipeline.warehouse.base import schema_parts, table_parts
-from dq_pipeline.warehouse.sql import identifier
+from dq_pipeline.warehouse.sql import Relation, identifier
 
 MAX_TABLES = 1_000
 
 
-class TableSet(Source):
+class TableSet(TableSource):
     @cached_property
     def by_name(self) -> dict[str, TableOrigin]:
         """The matching tables that the warehouse has now."""
@@ -34,7 +35,7 @@ class TableSet(Source):
             table.set("this", identifier(name, exact=True))
         return {name: TableOrigin(self.store, tables[name], recent=self.recent) for name in names}
 
-    @property
+    @cached_property
     def origins(self) -> Sequence[TableOrigin]:
         return list(self.by_name.values())
 
@@ -48,12 +49,22 @@ class TableSet(Source):
         known = self.store.state.recall(self._key) or []
         return [name for name in known if self._covers(name) and not find_name(name, self.by_name)]
 
-    def fingerprint(self) -> str:
-        return joint_version(self.store, self.origins)
+    @cached_property
+    def tables(self) -> Mapping[str | None, Source]:
+        origins = self.by_name.items()
+        return {
+            name: TableSource(self.store, self.settings, origin=origin) for name, origin in origins
+        }
 
-    def note_tables(self) -> None:
-        """Remember the tables, so that the next run can tell if one was dropped."""
+    def dropped_tables(self) -> list[str]:
         self.store.state.note(self._key, sorted([*self.by_name, *self.dropped]))
+        return self.dropped
+
+    def raw(self, slices: Sequence[str] | None = None) -> Raw:
+        raise ConfigError(f"{self.store.pipeline} covers many tables. Name one of them.")
+
+    def to_check(self, slices: Sequence[str] | None = None) -> Relation:
+        return self.raw(slices).rows
 
     def accept(self) -> Iterator[str]:
         if dropped := self.dropped:

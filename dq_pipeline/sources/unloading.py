@@ -13,10 +13,9 @@ from dq_pipeline.state.store import Store
 def unload_file(store: Store, source: SourceSettings, file: str, *, undo: bool) -> tuple[str, int]:
     """Unload a file's latest delivery, or undo that. Returns the file's name and row count."""
     deliveries = Deliveries.of(store, source.mode)
-    for event in (one for one in deliveries.events if one.status == "renamed"):
-        old = (event.message or "").removeprefix("was ")
+    for old, new in deliveries.renamed.items():
         if file in (old, old.rsplit("/")[-1]) and old not in deliveries.versions:
-            raise ConfigError(f"{old} was renamed to {event.file}. Give that name.")
+            raise ConfigError(f"{old} was renamed to {new}. Give that name.")
     name = recorded_name(file, list(deliveries.versions), source)
     load_id = deliveries.versions[name][-1]
     if undo:

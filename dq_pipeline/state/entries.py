@@ -5,17 +5,16 @@ had the schema to itself first.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.state.ledger import Ledger, insert_rows, utc_now
-from dq_pipeline.state.migration import from_format_1
+from dq_pipeline.state.ledger import Ledger, UserText, insert_rows, utc_now
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.sql import any_of, column, select, sql, table
 
-FORMAT = 2
+FORMAT = 3
 
 
 class StateEntry(NamedTuple):
@@ -26,7 +25,7 @@ class StateEntry(NamedTuple):
     recorded_at: datetime
 
 
-STATE = Ledger("dq_state", StateEntry)
+STATE = Ledger("dq_state", StateEntry, UserText())
 
 
 class State:
@@ -41,11 +40,12 @@ class State:
         *,
         exists: bool,
         shares: bool,
+        writer: Callable[[], Warehouse],
     ) -> None:
         self.exists = exists
-        self._warehouse, self._schema, self._run_id = warehouse, schema, run_id
+        self._writer, self._schema, self._run_id = writer, schema, run_id
         self._table = table(schema, STATE.name)
-        everyones = self._read() if exists else {}
+        everyones = self._read(warehouse) if exists else {}
         self.owner: str | None = (
             json.loads(everyones["pipeline"].content) if "pipeline" in everyones else None
         )
@@ -65,10 +65,10 @@ class State:
         }
         found = {name: json.loads(entry.content) for name, entry in self._stored.items()}
         self._refuse_if_not_ours(found, pipeline)
-        # The migration is stored by the first write, in the same statement, so it is never partial.
-        migrated = from_format_1(found) if found.get("format") == 1 else {}
-        self._values = found | migrated
-        self._unsaved = migrated | {"format": FORMAT, "pipeline": pipeline}
+        self._values = found
+        self._unsaved: dict[str, Any] = {"pipeline": pipeline}
+        if not exists:
+            self._unsaved["format"] = FORMAT
 
     @property
     def revision(self) -> int:
@@ -86,6 +86,11 @@ class State:
         """Keep a value for the next write. Until then `recall` gives the old one."""
         self._unsaved[name] = content
 
+    def assume(self, values: Mapping[str, Any]) -> None:
+        """Like `note`, but `recall` gives these values at once."""
+        self._values |= values
+        self._unsaved |= values
+
     def remember(self, **values: Any) -> None:
         """Write these values and all noted ones, in one statement."""
         texts = {name: json.dumps(one) for name, one in (self._unsaved | values).items()}
@@ -95,10 +100,10 @@ class State:
             if text != (self._stored[name].content if name in self._stored else "null")
         ]
         if not self.exists:
-            self._warehouse.create_schema(self._schema)
-            self._warehouse.create(self._table, STATE.columns)
+            self._writer().create_schema(self._schema)
+            self._writer().create(self._table, STATE.columns)
             self.exists = True
-        insert_rows(self._warehouse, self._table, STATE.columns, entries)
+        insert_rows(self._writer(), self._table, STATE.columns, entries)
         written = {entry.name.removeprefix(self._prefix): entry for entry in entries}
         self._stored |= written
         self._values |= {name: json.loads(entry.content) for name, entry in written.items()}
@@ -107,12 +112,12 @@ class State:
     def forget_superseded(self) -> None:
         older = "name = $name AND revision < $revision"
         entries = (sql(older, name=e.name, revision=e.revision) for e in self._stored.values())
-        self._warehouse.delete(self._table, any_of(entries))
+        self._writer().delete(self._table, any_of(entries))
 
-    def _read(self) -> dict[str, StateEntry]:
+    def _read(self, warehouse: Warehouse) -> dict[str, StateEntry]:
         newest = sql("ROW_NUMBER() OVER (PARTITION BY name ORDER BY revision DESC) = 1")
         query = select({name: column(name) for name in STATE.columns}, self._table).qualify(newest)
-        return {row[0]: StateEntry(*row) for row in self._warehouse.rows(query)}
+        return {row[0]: StateEntry(*row) for row in warehouse.rows(query)}
 
     def _refuse_if_not_ours(self, found: Mapping[str, Any], pipeline: str) -> None:
         if (stored := found.get("format", FORMAT)) > FORMAT:

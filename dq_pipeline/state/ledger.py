@@ -1,12 +1,12 @@
 """Bookkeeping tables, whose rows are named tuples."""
 
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Generic, TypeVar, get_args, get_type_hints
+from typing import Any, Generic, TypeVar, get_args, get_type_hints
 
 from sqlglot import exp
 
@@ -29,15 +29,58 @@ def utc_now() -> datetime:
 
 
 @dataclass(frozen=True)
+class UserText:
+    """The columns of a table that hold what users wrote, which is all that erasure knows of it.
+
+    A table with `_row` or `row_id` needs none: its records go with their rows. In any other table
+    that declares nothing, every text column counts as `cells`.
+    """
+
+    cells: Sequence[str] = ()
+    """A record that has an erased person's cell here is about that person, and is deleted."""
+    folded_cells: Sequence[str] = ()
+    cell_lists: Sequence[str] = ()
+    """As `cells`, for a folded cell and for a JSON list of cells."""
+    key_prefix: str | None = None
+    """As `cells`, for the numbered columns that hold the parts of a row's key."""
+    excerpts: Mapping[str, str] = field(default_factory=dict)
+    """As `cells`, for a text that quotes a cell, in the records that meet an SQL condition."""
+    kept_where: str | None = None
+    """An SQL condition for the records that must stay, such as an audit's labels."""
+    pseudonyms: Sequence[str] = ()
+    """In a record that stays, these columns get pseudonyms, and its `messages` are emptied."""
+    messages: Sequence[str] = ()
+    """Prose that may quote a cell in a record about something else. The quotation is redacted."""
+    labels: Sequence[str] = ()
+    """As `messages`, where the whole text may be one short cell."""
+
+
+USER_TEXT: dict[str, UserText] = {}
+"""By table name."""
+IRREPLACEABLE: dict[str, "Ledger[Any]"] = {}
+
+
+def stored_table(name: str, user_text: UserText) -> str:
+    """Declare a table that is no `Ledger`, and return its name."""
+    USER_TEXT[name] = user_text
+    return name
+
+
+@dataclass(frozen=True)
 class Ledger(Generic[Record]):
     """A table whose columns are the fields of `record`."""
 
     name: str
     record: type[Record]
+    user_text: UserText | None = None
     irreplaceable: bool = False
     """If true, dq refuses to go on when the table has lost rows."""
-    added: Sequence[str] = ()
-    """Columns that an earlier release's table lacks. They read as NULL until a write adds them."""
+
+    def __post_init__(self) -> None:
+        if self.user_text:
+            USER_TEXT[self.name] = self.user_text
+        if self.irreplaceable:
+            IRREPLACEABLE[self.name] = self
 
     @cached_property
     def columns(self) -> Columns:

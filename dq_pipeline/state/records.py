@@ -1,7 +1,7 @@
 """Build records, and the one rule that decides what a stage has to do."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -53,6 +53,8 @@ class Build(BaseModel):
 
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
     stage: ClassVar[Stage | Literal["held"]]
+    user_text: ClassVar[Sequence[str]] = ()
+    """The fields that may quote a cell, for erasure."""
 
     code: str = ""
     inputs: Inputs = Inputs()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from sqlglot import exp
 
@@ -18,7 +18,6 @@ from dq_pipeline.warehouse.sql import (
     Columns,
     Relation,
     Sql,
-    cast,
     column,
     identifier,
     literal,
@@ -68,6 +67,7 @@ class Store:
             self.run_id,
             exists=self.has(STATE.name),
             shares=self._shares_schema,
+            writer=self._writer,
         )
 
     def table(self, name: str) -> exp.Table:
@@ -125,7 +125,7 @@ class Store:
     def add_columns(self, name: str, columns: Columns) -> None:
         if columns:
             self._columns.pop(name.lower(), None)
-            self.warehouse.add_columns(self.table(name), columns)
+            self._writer().add_columns(self.table(name), columns)
 
     def checksum(self, name: str) -> str | None:
         if name.lower() not in self._checksums:
@@ -154,25 +154,25 @@ class Store:
         """Create the table unless it exists."""
         self.claim(name)
         if not self.has(name):
-            self.warehouse.create(self.table(name), columns)
+            self._writer().create(self.table(name), columns)
             self._created(name)
             self._counts[name.lower()] = 0
         return self.table(name)
 
     def create_as(self, name: str, query: Sql) -> exp.Table:
         self.claim(name)
-        self.warehouse.create_as(self.table(name), query)
+        self._writer().create_as(self.table(name), query)
         self._created(name)
         return self.table(name)
 
     def create_view(self, name: str, query: Sql) -> None:
         self.claim(name)
         self.state.remember(views=sorted({*self.views, name}))
-        self.warehouse.create_view(self.table(name), query)
+        self._writer().create_view(self.table(name), query)
         self._created(name)
 
     def drop_view(self, name: str) -> None:
-        self.warehouse.drop_view(self.table(name))
+        self._writer().drop_view(self.table(name))
         self._dropped(name)
         self.state.remember(views=[other for other in self.views if other != name])
 
@@ -182,12 +182,12 @@ class Store:
 
     def drop(self, name: str) -> None:
         if self.owns(name):
-            self.warehouse.drop(self._stored(name))
+            self._writer().drop(self._stored(name))
             self._dropped(name)
 
     def swap(self, names: Sequence[str]) -> None:
         """Put the work table of each name in its place."""
-        self.warehouse.swap([(self.table(WORK_PREFIX + name), self.table(name)) for name in names])
+        self._writer().swap([(self.table(WORK_PREFIX + name), self.table(name)) for name in names])
         for name in names:
             self._dropped(WORK_PREFIX + name)
             self._created(name)
@@ -196,50 +196,37 @@ class Store:
         """Cluster a table, unless that was done since the table was last created."""
         key, wanted = f"clustering of {name}", [self.identity(name), *columns]
         if self.has(name) and self.state.recall(key) != wanted:
-            self.warehouse.cluster(self.table(name), columns)
+            self._writer().cluster(self.table(name), columns)
             self.state.remember(**{key: wanted})
 
     def patch(self, name: str, patch: Patch) -> None:
         self._changed(name)
-        self.warehouse.patch(self.table(name), patch)
+        self._writer().patch(self.table(name), patch)
 
     def delete(self, name: str, condition: Sql) -> None:
         self._changed(name)
-        self.warehouse.delete(self._stored(name), condition)
+        self._writer().delete(self._stored(name), condition)
 
     def update(self, name: str, cells: Mapping[str, Sql], condition: Sql) -> None:
         self._changed(name)
         assignments = [column(key).eq(value) for key, value in cells.items()]
         where = exp.Where(this=condition.copy())
-        self.warehouse.execute(
+        self._writer().execute(
             exp.Update(this=self._stored(name), expressions=assignments, where=where)
         )
 
     @contextmanager
     def appending(self, name: str, columns: Columns) -> Iterator[Spool]:
         """Rows added to the spool are loaded together when the block ends without an error."""
-        with staged_for(self.warehouse, self.table(name), columns) as rows:
+        with staged_for(self._writer(), self.table(name), columns) as rows:
             yield rows
         self._grown(name, rows.rows)
 
     def insert(self, name: str, columns: Columns, rows: Sequence[tuple[Any, ...]]) -> None:
-        insert_rows(self.warehouse, self.table(name), columns, rows)
+        insert_rows(self._writer(), self.table(name), columns, rows)
         self._grown(name, len(rows))
 
     def ensure(self, ledger: Ledger[Any]) -> exp.Table:
-        """Create a ledger's table, or add the columns that an earlier release lacked.
-
-        After a fault, the next call starts over.
-        """
-        if not self._is_up_to_date(ledger):
-            self.claim(ledger.name)
-            self.add_columns(ledger.name, self._lacking(ledger))
-            if "pipeline" in ledger.added and self.has(ledger.name):
-                named = "UPDATE $ledger SET pipeline = $owner WHERE pipeline IS NULL"
-                self.warehouse.execute(
-                    sql(named, ledger=self.table(ledger.name), owner=self._first_owner)
-                )
-            self.state.note(f"columns of {ledger.name}", list(ledger.columns))
         return self.create(ledger.name, ledger.columns)
 
     def append(self, ledger: Ledger[Record], records: Sequence[Record]) -> None:
@@ -251,15 +238,9 @@ class Store:
 
     def query(self, ledger: Ledger[Any]) -> exp.Select:
         """A query of the ledger's records; in a shared ledger, of this pipeline's only."""
-        outputs = {name: column(name) for name in ledger.columns}
-        outputs |= {name: cast(None, kind) for name, kind in self._lacking(ledger).items()}
-        if "pipeline" not in outputs:
-            return select(outputs, self.table(ledger.name))
-        if not self._is_up_to_date(ledger):
-            named = "COALESCE($named, $owner)"
-            outputs["pipeline"] = sql(named, named=outputs["pipeline"], owner=self._first_owner)
-        is_own = outputs["pipeline"].eq(literal(self.pipeline))
-        return select(outputs, self.table(ledger.name)).where(is_own, copy=False)
+        query = select({name: column(name) for name in ledger.columns}, self._rows_of(ledger.name))
+        is_own = column("pipeline").eq(literal(self.pipeline))
+        return query.where(is_own, copy=False) if "pipeline" in ledger.columns else query
 
     def read(self, ledger: Ledger[Record], query: Sql | None = None) -> list[Record]:
         """All records, or those of a narrowed `self.query(ledger)`."""
@@ -293,20 +274,11 @@ class Store:
             return True
         return False
 
-    def _is_up_to_date(self, ledger: Ledger[Any]) -> bool:
-        known = self.state.recall(f"columns of {ledger.name}") if ledger.added else None
-        return not ledger.added or known == list(ledger.columns)
+    def _writer(self) -> Warehouse:
+        return self.warehouse
 
-    @property
-    def _first_owner(self) -> str:
-        """The pipeline of the records that do not name one."""
-        return self.state.owner or self.pipeline
-
-    def _lacking(self, ledger: Ledger[Any]) -> Columns:
-        if self._is_up_to_date(ledger) or not self.has(ledger.name):
-            return {}
-        present = {found.name.lower() for found in self.columns(ledger.name)}
-        return {name: ledger.columns[name] for name in ledger.added if name not in present}
+    def _rows_of(self, name: str) -> Sql:
+        return self.table(name)
 
     def _records(self, ledger: Ledger[Record], query: Sql) -> list[Record]:
         if not self.has(ledger.name) or self._counts.get(ledger.name) == 0:
@@ -352,6 +324,21 @@ class Store:
         """By table, its identity, or None if the table was made after the listing."""
         listed = self.warehouse.identities(identifier(self.schema))
         return {name.lower(): identity for name, identity in listed.items()}
+
+
+class ReadOnlyStore(Store):
+    """The store of a command that only looks at the tables."""
+
+    @cached_property
+    def read_as(self) -> dict[str, Sql]:
+        """By ledger, a query to read in place of its table."""
+        return {}
+
+    def _writer(self) -> NoReturn:
+        raise TypeError(f"This command may not write to {self.schema}.")
+
+    def _rows_of(self, name: str) -> Sql:
+        return self.read_as.get(name) or self.table(name)
 
 
 class LedgerLost(DqError):

@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -14,14 +15,16 @@ from dq_pipeline.checks.result import Result
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.yaml_file import YamlFile
-from dq_pipeline.engine.gate import Publication
-from dq_pipeline.engine.runner import Runner, open_store
 from dq_pipeline.models.base import ModelSettings, Task
 from dq_pipeline.models.builtin import BuiltinSettings
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.project.target import Review
 from dq_pipeline.publish.record import JudgedBuild, published_name
 from dq_pipeline.repair.cascade import FillCascade, Input
+from dq_pipeline.run.results import StageResult
+from dq_pipeline.run.session import Session, open_store
+from dq_pipeline.run.stages import build, build_all, check
 from dq_pipeline.state.ledger import insert_rows
 from dq_pipeline.warehouse.base import Warehouse, schema_parts
 from dq_pipeline.warehouse.sql import Columns, identifier, sql, table
@@ -50,7 +53,10 @@ def examine(project: Project) -> Iterator[Trial]:
     )
     scratch = replace(project, pipelines={one.name: one for one in (trial, days)})
     settings, schema = project.target.warehouse, scratch.schema_of(trial)
-    with settings.open({"pipeline": "doctor"}) as warehouse:
+    with TemporaryDirectory() as folder, settings.open({"pipeline": "doctor"}) as warehouse:
+        # The trials' review items must not reach the project's store.
+        target = project.target.model_copy(update={"review": Review(), "trulens": None})
+        scratch = replace(scratch, folder=Path(folder), target=target)
         schemas_made: list[str] = []
 
         def enter() -> str:
@@ -65,12 +71,12 @@ def examine(project: Project) -> Iterator[Trial]:
                 yield _try("version", warehouse.version)
                 yield from _source_trials(project, warehouse, schema)
                 store = open_store(scratch, trial, warehouse, "doctor")
-                runner = Runner(scratch, trial, store, _NOW, full_refresh=True)
-                yield from _warehouse_trials(runner)
+                session = Session(scratch, trial, store, _NOW, full_refresh=True)
+                yield from _warehouse_trials(session)
                 if store.has(published_name(store)):
                     schemas_made.append(scratch.schema_of(days))
                     yield from _day_trials(scratch, days, warehouse)
-                yield from _model_trials(runner)
+                yield from _model_trials(session)
         finally:
             cleaned = _try("clean up", lambda: _drop(warehouse, schemas_made))
         if schemas_made:
@@ -110,37 +116,33 @@ def _source_trials(project: Project, warehouse: Warehouse, scratch: str) -> Iter
                 yield _try(f"source of {pipeline.name}", partial(compare, pipeline, written))
 
 
-def _warehouse_trials(runner: Runner) -> Iterator[Trial]:
+def _warehouse_trials(session: Session) -> Iterator[Trial]:
     for name, attempt in {"load": _load, "checks": _check, "publish": _publish}.items():
-        yield (trial := _try(name, partial(attempt, runner)))
+        yield (trial := _try(name, partial(attempt, session)))
         if name == "load" and not trial.ok:
             return
 
 
-def _load(runner: Runner) -> str:
-    runner.load()
-    return f"{runner.clean().outputs[runner.pipeline.name].rows} rows"
+def _load(session: Session) -> str:
+    build(session, "raw", [])
+    build(session, "clean", [])
+    return f"{session.store.count(session.pipeline.name)} rows"
 
 
-def _check(runner: Runner) -> str:
-    results = _check_raw(runner)
-    results += runner.check("clean", runner.pipeline.checks_by_stage["clean"])[1]
+def _check(session: Session) -> str:
+    checks = session.pipeline.checks_by_stage
+    results = check(session, "raw", checks["raw"]).results
+    results += check(session, "clean", checks["clean"]).results
     _compare(results)
     return f"{len(results)} gave their known answers"
-
-
-def _check_raw(runner: Runner) -> list[Result]:
-    results = runner.check("raw", runner.pipeline.checks_by_stage["raw"])[1]
-    runner.record("raw", results)  # Publishing looks for the verdicts of blocking checks.
-    return results
 
 
 def _compare(results: list[Result]) -> None:
     known = YamlFile(TRIAL / "answers.yaml").data
     wrong = [
-        f"{one.check} should be {known[one.check]}: {one.finding.message}"
+        f"{one.check} should be {known[one.check]}: {one.message}"
         for one in results
-        if one.finding.status == "error"
+        if one.status == "error"
         or not (
             known[one.check] == "any"
             or math.isclose(float(known[one.check]), _number(one), rel_tol=1e-5)
@@ -151,18 +153,15 @@ def _compare(results: list[Result]) -> None:
 
 
 def _number(result: Result) -> float:
-    return math.nan if result.finding.value is None else result.finding.value
+    return math.nan if result.value is None else result.value
 
 
-def _publish(runner: Runner) -> str:
-    def report(publication: Publication) -> None:
-        _compare(publication.results)
-        _raise_refusals(publication)
-
-    store = runner.store
+def _publish(session: Session) -> str:
+    store = session.store
     # Twice, because replacing a table's rows takes other statements than creating it.
     for _ in range(2):
-        runner.publish(report)
+        _compare((result := build(session, "judged")).results)
+        _raise_refusals(result)
     query = 'SELECT id, "ship colour", amount, seen, note FROM $table ORDER BY _row'
     rows = store.warehouse.rows(sql(query, table=store.table(published_name(store))))
     if len(rows) != 3 or rows[0] != _FIRST_ROW:
@@ -177,12 +176,9 @@ def _day_trials(project: Project, pipeline: Pipeline, warehouse: Warehouse) -> I
     def run(day: int, row: tuple[int, str | None]) -> JudgedBuild:
         insert_rows(warehouse, events, _EVENTS, [(*row, datetime(2026, 1, day, 9))])
         store, key = open_store(project, pipeline, warehouse, f"doctor {day}"), f"2026-01-{day}"
-        runner = partial(Runner, project, pipeline, store, _NOW, partitions=(key, key))
-        runner().load()
-        _check_raw(runner())
-        runner().clean()
-        runner().fill()
-        runner().publish(_raise_refusals)
+        new_session = partial(Session, project, pipeline, store, _NOW, asked=(key, key))
+        for result in build_all(pipeline, new_session):
+            _raise_refusals(result)
         return JudgedBuild.required(store)
 
     def expect(*rows: tuple[int, str]) -> None:
@@ -213,23 +209,23 @@ def _day_trials(project: Project, pipeline: Pipeline, warehouse: Warehouse) -> I
             return
 
 
-def _raise_refusals(publication: Publication) -> None:
-    if publication.refusals:
-        raise DqError("\n".join(publication.refusals))
+def _raise_refusals(result: StageResult) -> None:
+    if result.refusals:
+        raise DqError("\n".join(map(str, result.refusals)))
 
 
-def _model_trials(runner: Runner) -> Iterator[Trial]:
-    target, builtin = runner.project.target, BuiltinSettings(type="builtin")
+def _model_trials(session: Session) -> Iterator[Trial]:
+    target, builtin = session.project.target, BuiltinSettings(type="builtin")
     for filler in target.filler:
-        yield _try(f"filler {filler.label}", partial(_ask, runner, filler, builtin))
+        yield _try(f"filler {filler.label}", partial(_ask, session, filler, builtin))
     for judge in target.judge:
-        yield _try(f"judge {judge.label}", partial(_ask, runner, builtin, judge))
+        yield _try(f"judge {judge.label}", partial(_ask, session, builtin, judge))
 
 
-def _ask(runner: Runner, filler: ModelSettings, judge: ModelSettings) -> str:
+def _ask(session: Session, filler: ModelSettings, judge: ModelSettings) -> str:
     task = Task("colour", "What colour is the car?", "The car is {value}.")
     colours = Reference([("red", None), ("blue", None)], {})
-    [[proposal]] = FillCascade(runner.store, [filler], [judge]).settle(
+    [[proposal]] = FillCascade(session.store, [filler], [judge]).settle(
         task, colours, [Input("They came in a blue car.", "", 1)]
     )
     if proposal.error:

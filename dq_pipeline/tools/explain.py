@@ -12,10 +12,10 @@ from dq_pipeline.clean.record import clean_table
 from dq_pipeline.clean.settings import ColumnRules
 from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.repair.proposals import AI_FILLS
 from dq_pipeline.repair.verdicts import REPAIRS, open_doubts
+from dq_pipeline.run.session import Session
 from dq_pipeline.warehouse.sql import Relation, Sql, all_of, column, literal, select, sql
 from dq_pipeline.warehouse.text_sql import cast_plain
 
@@ -23,25 +23,25 @@ MAX_ROWS = 20
 _NOT_YET = "not published yet"
 
 
-def explain(runner: Runner, key: Sequence[str]) -> list[dict[str, Any]]:
+def explain(session: Session, key: Sequence[str]) -> list[dict[str, Any]]:
     """A story for each row with this key. A pipeline with no key takes `_row` or `file:line`."""
-    clean = clean_table(runner.store)
-    rows = _records(runner, clean, _has_key(runner, clean, key))
-    copies = runner.store.relation(DUPLICATES, duplicate_columns(clean))
-    rows += _records(runner, copies, _has_key(runner, clean, key))
-    for table in _published_tables(runner).values():
+    clean = clean_table(session.store)
+    rows = _records(session, clean, _has_key(session, clean, key))
+    copies = session.store.relation(DUPLICATES, duplicate_columns(clean))
+    rows += _records(session, copies, _has_key(session, clean, key))
+    for table in _published_tables(session).values():
         # After the gate refuses a build, these tables keep rows that the clean table has lost.
-        if all(find_name(name, table.columns) for name in runner.pipeline.key or ["_file"]):
+        if all(find_name(name, table.columns) for name in session.pipeline.key or ["_file"]):
             seen = {row["_row"] for row in rows}
-            found = _records(runner, table, _has_key(runner, table, key))
+            found = _records(session, table, _has_key(session, table, key))
             rows += [row for row in found if row["_row"] not in seen and not row.get("_unparsed")]
     if not rows:
-        raise DqError(f"No row of {runner.pipeline.name} has the key {' '.join(key)}.")
-    return [_story(runner, clean, row) for row in sorted(rows, key=lambda row: row["_row"])]
+        raise DqError(f"No row of {session.pipeline.name} has the key {' '.join(key)}.")
+    return [_story(session, clean, row) for row in sorted(rows, key=lambda row: row["_row"])]
 
 
-def _has_key(runner: Runner, clean: Relation, key: Sequence[str]) -> Sql:
-    names = runner.pipeline.key
+def _has_key(session: Session, clean: Relation, key: Sequence[str]) -> Sql:
+    names = session.pipeline.key
     if len(key) != (len(names) or 1):
         raise ConfigError(f"Give one value for each of: {', '.join(names) or 'file:line'}.")
     if not names:
@@ -52,40 +52,40 @@ def _has_key(runner: Runner, clean: Relation, key: Sequence[str]) -> Sql:
     conditions = []
     for written, text in zip(names, key, strict=True):
         name = clean.name_of(written)
-        kind, listed = clean.columns[name], find_name(name, runner.pipeline.columns) or ""
+        kind, listed = clean.columns[name], find_name(name, session.pipeline.columns) or ""
         if kind == "other":
             conditions.append(clean.text(name).eq(literal(text)))
             continue
-        rules = runner.pipeline.columns.get(listed) or ColumnRules()
+        rules = session.pipeline.columns.get(listed) or ColumnRules()
         try:
-            reader = Reader(rules, kind, runner.references.get(listed), runner.pipeline.timezone)
+            reader = Reader(rules, kind, session.references.get(listed), session.pipeline.timezone)
             plain = reader.read(text, "")
         except ValueError as problem:
             raise ConfigError(f"{name} '{text}' {problem}.") from None
         conditions.append(
-            column(name).eq(cast_plain(literal(plain), kind, runner.pipeline.timezone))
+            column(name).eq(cast_plain(literal(plain), kind, session.pipeline.timezone))
         )
     return all_of(conditions)
 
 
-def _records(runner: Runner, table: Relation, condition: Sql) -> list[dict[str, Any]]:
+def _records(session: Session, table: Relation, condition: Sql) -> list[dict[str, Any]]:
     query = select(table.all_columns(), table.source).where(condition).limit(MAX_ROWS)
     return [
-        dict(zip(table.columns, row, strict=True)) for row in runner.store.warehouse.rows(query)
+        dict(zip(table.columns, row, strict=True)) for row in session.store.warehouse.rows(query)
     ]
 
 
-def _story(runner: Runner, clean: Relation, row: dict[str, Any]) -> dict[str, Any]:
-    store = runner.store
+def _story(session: Session, clean: Relation, row: dict[str, Any]) -> dict[str, Any]:
+    store = session.store
     this_row = sql("_row = $id", id=row["_row"])
-    raw = runner.row_source.raw()
-    loaded = _records(runner, runner.row_source.any_rows(), this_row)
-    outcome = _dropped(row) if "_kept_row" in row else _destination(runner, this_row)
+    raw = session.source.raw()
+    loaded = _records(session, session.source.any_rows(), this_row)
+    outcome = _dropped(row) if "_kept_row" in row else _destination(session, this_row)
     unpublished = outcome["outcome"] == _NOT_YET and store.has(CLEAN_CHANGES)
     log = replace(CHANGES, name=CLEAN_CHANGES) if unpublished else CHANGES
     changes = store.read(log, store.query(log).where(sql("row_id = $id", id=row["_row"])))
     place = loaded[0] if loaded else row
-    has_votes = store.has(REPAIRS) and any(one.repair for one in runner.pipeline.columns.values())
+    has_votes = store.has(REPAIRS) and any(one.repair for one in session.pipeline.columns.values())
     changes.sort(key=lambda change: (change.step, change.column_name))
     return {
         "row": row["_row"],
@@ -93,16 +93,16 @@ def _story(runner: Runner, clean: Relation, row: dict[str, Any]) -> dict[str, An
         "line": place.get("_line"),
         "raw": {name: loaded[0][name] for name in raw.names} if loaded else None,
         "changes": [dict(list(change._asdict().items())[1:-1]) for change in changes],
-        "proposals": _proposals(runner, clean, this_row),
+        "proposals": _proposals(session, clean, this_row),
         "in_review": open_doubts(store, this_row) if has_votes else [],
         **outcome,
     }
 
 
-def _proposals(runner: Runner, clean: Relation, this_row: Sql) -> list[dict[str, Any]]:
-    store, found = runner.store, []
+def _proposals(session: Session, clean: Relation, this_row: Sql) -> list[dict[str, Any]]:
+    store, found = session.store, []
     shown = {name: column(name) for name in AI_FILLS.columns if name != "verdict_key"}
-    for target in runner.filling.targets:
+    for target in session.targets.of_models:
         if f"{target.name}_{'source' if target.kind == 'blank' else 'typed'}" not in clean.columns:
             continue
         keys = {"text": target.input_text(clean), "within": target.within_value(clean)}
@@ -122,17 +122,17 @@ def _dropped(copy: dict[str, Any]) -> dict[str, Any]:
     return {"outcome": "dropped as a duplicate", "reasons": [], "values": kept}
 
 
-def _published_tables(runner: Runner) -> dict[str, Relation]:
-    store, built = runner.store, JudgedBuild.last(runner.store)
+def _published_tables(session: Session) -> dict[str, Relation]:
+    store, built = session.store, JudgedBuild.last(session.store)
     if not built:
         return {}
     return {"published": built.published(store), "quarantined": built.quarantine(store)}
 
 
-def _destination(runner: Runner, this_row: Sql) -> dict[str, Any]:
-    tables = _published_tables(runner)
+def _destination(session: Session, this_row: Sql) -> dict[str, Any]:
+    tables = _published_tables(session)
     for outcome, table in tables.items():
-        for row in _records(runner, table, this_row):
+        for row in _records(session, table, this_row):
             values = {name: row[name] for name in tables["published"].columns if name != "_row"}
             reasons = json.loads(row.get("_reasons", "[]"))
             return {"outcome": outcome, "reasons": reasons, "values": values}

@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from dq_pipeline.engine.runner import writing
 from dq_pipeline.repair.decisions import Decision, import_decisions
+from dq_pipeline.run.session import writing
 from dq_pipeline_tests.test_review_decisions import items, mend
 
 
@@ -24,8 +24,8 @@ def decide(bench, *decisions):
         )
         for at, (text, action, value) in enumerate(decisions)
     ]
-    with writing(project, project.pipelines["t"]) as runner:
-        return import_decisions(runner.store, made), import_decisions(runner.store, made)
+    with writing(project, project.pipelines["t"]) as session:
+        return import_decisions(session.store, made), import_decisions(session.store, made)
 
 
 def test_the_last_decision_on_a_text_beats_the_models_and_touches_only_blanks(bench):

@@ -22,7 +22,7 @@ def test_days_of_23_and_25_hours_and_an_empty_day(bench):
     """
     bench.pipeline(settings, source="{table: events}")
     report = bench.attempt(partition="2026-03-07..2026-03-10")
-    counted = {c.partition: c.metadata["value"].value for c in report.checks if c.partition}
+    counted = {c.partition: c.value for c in report.checks if c.partition}
     assert counted == {"2026-03-07": 24, "2026-03-08": 23, "2026-03-09": 24, "2026-03-10": 0}
     assert report.errors == [
         "Partition 2026-03-10 is blocked by row_count: row_count is 0; limit: below 1"
@@ -62,7 +62,7 @@ def test_late_rows_are_published_and_a_bad_version_of_a_day_is_held(bench):
     report = bench.attempt()
     assert f"Partition {days[2]:%F} is blocked" in report.errors[0]
     assert published(report) == [[1, 2, 3, 4, 6], [2, 5, 7]]
-    assert {c.partition for c in report.checks} == {None, *(f"{days[n]:%F}" for n in (0, 2, 3))}
+    assert {key for _, key in report.verdicts} == {None, *(f"{days[n]:%F}" for n in (0, 2, 3))}
     bench.sql("UPDATE events SET who = 'b' WHERE id = 7")
     report = bench.run()
     assert (published(report), report.rebuilds) == ([[1, 2, 3, 4, 6, 7], [5]], {})
@@ -125,8 +125,8 @@ def test_monitors_share_a_schema(bench):
         checks: [accuracy: {prediction: said, actual: meant}, row_count: {where: "truth > 5"}]
         """,
     )
-    values = {c.check_name: c.metadata.get("value") for c in bench.run("u").checks if c.passed}
-    found = [round(values[name].value, 4) for name in ("guess_mape", "guess_r_squared", "accuracy")]
+    values = {c.check: c.value for c in bench.run("u").checks if c.passed}
+    found = [round(values[name], 4) for name in ("guess_mape", "guess_r_squared", "accuracy")]
     assert found == [0.2222, 0.75, 0.6667]
     bench.run("t")
     history = (

@@ -6,7 +6,7 @@ import pytest
 import sqlglot
 from sqlglot import exp
 
-from dq_pipeline.engine.runner import source_version
+from dq_pipeline.run.session import source_version
 
 NOW = datetime.now(UTC).replace(tzinfo=None, microsecond=0)
 COLUMNS = {"id": "integer", "seen": "timestamp", "day": "date", "who": "text"}
@@ -77,7 +77,7 @@ def test_every_scan_of_a_windowed_monitor_has_the_bare_predicate(bench, time):
     checks = CHECKS.replace("TIME", time).replace(": {whole_table: false}", "")
     bench.pipeline(f"window: {{time: {time}, last: 24h}}{checks}", source="{table: events}")
     report = bench.run()
-    found = {one.check_name: one.metadata["status"].value for one in report.checks}
+    found = {one.check: one.status for one in report.checks}
     assert (found["person_not_null"], found[f"{time}_freshness"]) == ("fail", "pass")
     assert "error" not in found.values()
     if bench.warehouse["type"] != "duckdb":  # Its sensor sums the whole table, at no cost.

@@ -7,7 +7,7 @@ import pytest
 
 from dq_pipeline.alerts.health import Health, StepOutcome
 from dq_pipeline.alerts.incidents import DestinationState, Incidents
-from dq_pipeline.checks.result import Finding, Result
+from dq_pipeline.checks.result import Result
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.orchestration import alert_sensors
 from dq_pipeline.orchestration.definitions import project_definitions
@@ -40,7 +40,7 @@ def test_which_hourly_runs_send_a_message(bench, settings, runs, expected):
     health, statuses = Health(), {"p": "pass", "w": "warn", "f": "fail"}
     for at, letters in enumerate(runs.split(), 1):
         results = [
-            Result(check, "clean", None, Finding(statuses[letter], ""))
+            Result(statuses[letter], check=check)
             for check, letter in zip(("a_not_null", "a_unique"), letters, strict=False)
             if letter != "-"
         ]

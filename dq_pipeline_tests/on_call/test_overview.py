@@ -133,7 +133,7 @@ def test_figures_have_units_and_what_is_wrong_is_listed_first(bench):
         "  a: {checks: [not_null: {warn: 0}]}",
         "at,a\n" + "2018-01-01 00:00,x\n" * 250 + "2018-01-01 00:00,\n",
     )
-    [warned] = [one for one in bench.run().checks if one.check_name == "a_not_null"]
+    [warned] = [one for one in bench.shown().checks if one.check_name == "a_not_null"]
     assert warned.metadata["passing"].value == "99.6%"
     assert warned.metadata["passing_percent"].value == 99.6
     at = "--at", "2026-09-20T00:00Z"

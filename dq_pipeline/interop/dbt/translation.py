@@ -9,6 +9,7 @@ from pydantic import ConfigDict, InstanceOf, validate_call
 from sqlglot import exp
 
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.yaml_text import present
 from dq_pipeline.interop.dbt.manifest import Manifest, Node
 from dq_pipeline.interop.imports.draft import Entry
 from dq_pipeline.interop.imports.foreign_sql import (
@@ -18,7 +19,6 @@ from dq_pipeline.interop.imports.foreign_sql import (
     rows_counted,
     table_tree,
 )
-from dq_pipeline.interop.yaml_text import present
 from dq_pipeline.warehouse.sql import Sql, all_of, column, sql
 
 Scalar = bool | int | float | str

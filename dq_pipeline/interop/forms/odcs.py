@@ -9,13 +9,13 @@ from sqlglot import exp
 from dq_pipeline.checks.base import CHECKS, Check
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
+from dq_pipeline.config.yaml_text import present, yaml_text
 from dq_pipeline.interop.cleaning import clean_columns
 from dq_pipeline.interop.dialects import SqlWriter
 from dq_pipeline.interop.metrics import Metric, metrics
 from dq_pipeline.interop.odcs.contract import ENGINE
 from dq_pipeline.interop.odcs.rules import rules_of
 from dq_pipeline.interop.plan import ExportPlan
-from dq_pipeline.interop.yaml_text import present, yaml_text
 
 _LOGICAL_TYPES = {
     "text": "string",

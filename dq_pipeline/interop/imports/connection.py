@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dq_pipeline.interop.yaml_text import present
+from dq_pipeline.config.yaml_text import present
 
 
 class Connection(NamedTuple):

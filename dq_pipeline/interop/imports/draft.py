@@ -12,8 +12,8 @@ from dq_pipeline.checks.base import AnyCheck, Check
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name, slug
+from dq_pipeline.config.yaml_text import present, yaml_text
 from dq_pipeline.interop.plan import comment
-from dq_pipeline.interop.yaml_text import present, yaml_text
 from dq_pipeline.project.pipeline import is_reserved
 from dq_pipeline.warehouse.base import WAREHOUSES, WORK_PREFIX
 

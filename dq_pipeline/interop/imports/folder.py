@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dq_pipeline.config.yaml_file import YamlFile
+from dq_pipeline.config.yaml_text import yaml_text
 from dq_pipeline.interop.imports.draft import ImportResult
 from dq_pipeline.interop.stamp import Stamp
-from dq_pipeline.interop.yaml_text import yaml_text
 from dq_pipeline.project.project import PROJECT_FILE, ProjectFile
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from sqlglot import exp
 
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.yaml_text import present
 from dq_pipeline.interop.imports.draft import Entry
 from dq_pipeline.interop.imports.foreign_sql import parsed, repeats, table_tree
 from dq_pipeline.interop.odcs.contract import ENGINE, NULL_COUNTS, QualityRule, SchemaObject
-from dq_pipeline.interop.yaml_text import present
 from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.sql import Sql, all_of, any_of, column, is_in, sql
 

@@ -15,13 +15,13 @@ from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.text_rules import Pattern
 from dq_pipeline.checks.unique import Unique
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.yaml_text import present
 from dq_pipeline.interop.dialects import SqlWriter, reads_clock
 from dq_pipeline.interop.metrics import Metric
 from dq_pipeline.interop.odcs.contract import ENGINE, NULL_COUNTS
 from dq_pipeline.interop.odcs.quality import PLACEHOLDER
 from dq_pipeline.interop.plan import ExportPlan
 from dq_pipeline.interop.slots import with_references
-from dq_pipeline.interop.yaml_text import present
 from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.sql import Sql
 

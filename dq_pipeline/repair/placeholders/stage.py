@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.built_in import listing
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.clean.constants import is_listed
 from dq_pipeline.clean.layout import under_published_names
@@ -23,9 +23,9 @@ from dq_pipeline.repair.distance import Speller
 from dq_pipeline.repair.placeholders.finding import PLACEHOLDER, ScanFinding
 from dq_pipeline.repair.placeholders.scan import scan_rows
 from dq_pipeline.repair.placeholders.second_opinion import SecondOpinion
-from dq_pipeline.sources.base import Raw, RowSource
+from dq_pipeline.sources.base import Raw, Source
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.state.ledger import Ledger
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.records import Build, Inputs, decide
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import NUMBERS, Relation, column, is_in, select, sql
@@ -42,11 +42,14 @@ class Placeholder(NamedTuple):
     statistics: str
 
 
-PLACEHOLDERS = Ledger("placeholders", Placeholder)
+PLACEHOLDERS = Ledger(
+    "placeholders", Placeholder, UserText(cells=["value"], messages=["reason", "statistics"])
+)
 
 
 class ScanBuild(Build):
     stage = "scan"
+    user_text = ["notes", "counts"]
 
     source_version: str = ""
     loads: list[str] | None = None
@@ -68,12 +71,12 @@ def confirmed_values(store: Store) -> dict[str, list[str]]:
 
 
 @dataclass(frozen=True)
-class Scanning:
+class Scanner:
     """Builds the scan stage of one pipeline."""
 
     store: Store
     settings: Cleaning
-    source: RowSource
+    source: Source
     references: Mapping[str, Reference]
     opinion: SecondOpinion | None
     sensitive: Sequence[str] = ()
@@ -204,12 +207,10 @@ class Scanning:
 class NoNewPlaceholders(Check):
     """The latest new rows hold no value that was confirmed as a placeholder."""
 
-    quotes_cells = False
-
-    def conclude(self, scope: Scope, figures: Figures) -> Finding:
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
         built = ScanBuild.last(scope.context.store)
         if built is None:
-            return Finding("skipped", "nothing has been scanned")
+            return Result("skipped", "nothing has been scanned")
         arrived = built.arrived
         lines = [f"{name}: a confirmed placeholder in {n:,} new rows" for name, n in arrived]
         return listing(lines, "warn", "no confirmed placeholder has arrived")

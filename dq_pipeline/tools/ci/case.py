@@ -1,8 +1,12 @@
 """One line of a command's results."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from dq_pipeline.checks.result import Result, Status
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.run.results import RunReport
 
 FailOn = Literal["warn", "fail"]
 
@@ -17,13 +21,18 @@ class ResultCase(NamedTuple):
 
     @classmethod
     def of_result(cls, pipeline: str, result: Result) -> "ResultCase":
-        name = case_name(result.check, result.partition, result.group)
-        return cls(pipeline, name, result.finding.status, result.finding.message)
+        return cls(pipeline, result.label, result.status, result.message)
 
     def fails(self, fail_on: FailOn) -> bool:
         return self.status in ("error", "fail", fail_on)
 
 
-def case_name(check: str, partition: str | None, group: str | None) -> str:
-    parts = [part for part in (partition, group) if part is not None]
-    return f"{check} [{', '.join(parts)}]" if parts else check
+def run_cases(pipeline: Pipeline, report: RunReport) -> Iterator[ResultCase]:
+    name = pipeline.name
+    yield ResultCase(name, "run", "error" if report.errors else "pass", "\n".join(report.errors))
+    yield from (ResultCase(name, f"held [{hold.name}]", "fail", hold.why) for hold in report.holds)
+    for (_, partition), results in report.verdicts.items():
+        yield from (ResultCase.of_result(name, replace(r, partition=partition)) for r in results)
+    evaluated = {check for check, _ in report.verdicts}
+    for left in (check for check in pipeline.all_checks if check.name not in evaluated):
+        yield ResultCase(name, left.name, "skipped", "the run did not reach it")

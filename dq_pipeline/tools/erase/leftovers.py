@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
+from dq_pipeline.run.session import Session
 from dq_pipeline.tools.erase.rows import FoundRows
 
 _SHORTEST_TEXT, _MOST_TEXTS, _MOST_FILES = 8, 50, 20
 
 
-def out_of_reach(runner: Runner, found: FoundRows) -> Iterator[str]:
+def out_of_reach(session: Session, found: FoundRows) -> Iterator[str]:
     """Yields each place where the person may still be, in words for the command to print."""
-    project, pipeline = runner.project, runner.pipeline
+    project, pipeline = session.project, session.pipeline
     if not pipeline.source.files:
         yield f"the source, {pipeline.source.table or 'a query'}, which dq only reads"
     elif files := sorted({row.file for row in found.stored}):
@@ -53,7 +53,7 @@ def out_of_reach(runner: Runner, found: FoundRows) -> Iterator[str]:
         yield "alerts that were sent with `row_data`"
     if project.target.review.url:
         yield "the review store's dead rows, log and backups in PostgreSQL"
-    yield from filter(None, [runner.store.warehouse.keeps_deleted_rows])
+    yield from filter(None, [session.store.warehouse.keeps_deleted_rows])
     yield "backups, reports, exports and review sheets"
 
 

@@ -12,12 +12,11 @@ from dq_pipeline.clean.held import HELD
 from dq_pipeline.clean.record import JOURNAL
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.publish.record import QUARANTINE, published_name
+from dq_pipeline.run.session import Session
 from dq_pipeline.sources.base import ORIGIN_COLUMNS
 from dq_pipeline.sources.erased_keys import Key, KeyFilter
-from dq_pipeline.sources.files import FileSource
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Relation, cast, column, is_in, select
 
@@ -72,14 +71,14 @@ def key_to_erase(pipeline: Pipeline, given: Sequence[str]) -> Key:
     return key
 
 
-def find_rows(runner: Runner, key: Key) -> FoundRows:
+def find_rows(session: Session, key: Key) -> FoundRows:
     """Finds the rows that arrived with the key, and those to which a repair gave it."""
-    store, keys = runner.store, runner.source.erased_keys.filter_for(runner.pipeline.key)
+    store, keys = session.store, session.source.erased_keys.filter_for(session.pipeline.key)
     spellings = keys.spellings([key])[key]
     keys = keys.with_keys(spellings)
     ids = {row_id for table in derived_tables(store) for row_id in _ids_in(store, table, keys)}
     stored, repaired = [], []
-    for row, has_key in _stored_rows(runner, keys):
+    for row, has_key in _stored_rows(session, keys):
         if has_key:
             stored.append(row)
         elif row.row_id in ids:
@@ -87,7 +86,7 @@ def find_rows(runner: Runner, key: Key) -> FoundRows:
     # The key that a repaired row arrived with is the person's too, unless another row has it.
     arrived_as = {row.key for row in repaired if any(row.key)}
     if arrived_as:
-        alike = [row for row, _ in _stored_rows(runner, keys) if row.key in arrived_as]
+        alike = [row for row, _ in _stored_rows(session, keys) if row.key in arrived_as]
         others = _current_keys(store, keys, {row.row_id for row in alike} - ids)
         arrived_as -= {row.key for row in alike if row.row_id in others}
         stored += [row for row in alike if row.key in arrived_as]
@@ -134,16 +133,17 @@ def _current_keys(store: Store, keys: KeyFilter, ids: set[str]) -> dict[str, Key
     return found
 
 
-def _stored_rows(runner: Runner, keys: KeyFilter) -> Iterator[tuple[StoredRow, bool]]:
+def _stored_rows(session: Session, keys: KeyFilter) -> Iterator[tuple[StoredRow, bool]]:
     """Yields every row with whether it has the key, as only Python can read all spellings."""
-    if (rows := runner.row_source.stored_rows()) is None:
+    if (rows := session.source.stored_rows()) is None:
         return
     header = [name for name in rows.columns if name not in ORIGIN_COLUMNS]
     read = [name for one in keys.columns for h in one.headers if (name := find_name(h, header))]
     outputs = {n: column(n) if n in rows.columns else cast(None, "text") for n in _ORIGIN}
     outputs |= {f"key_{at}": rows.text(name) for at, name in enumerate(read)}
-    headers = _headers(runner)
-    for batch in runner.store.warehouse.batches(select(outputs, rows.source)):
+    events = session.source.deliveries.load_events
+    headers = {load: json.loads(event.header or "[]") for load, event in events.items()}
+    for batch in session.store.warehouse.batches(select(outputs, rows.source)):
         by_load = defaultdict(list)
         for row in batch:
             by_load[row[_ORIGIN.index("_load")]].append(row)
@@ -158,10 +158,3 @@ def _stored_rows(runner: Runner, keys: KeyFilter) -> Iterator[tuple[StoredRow, b
                 else:
                     has_key = key in found
                 yield StoredRow(row_id, load, file, line, key), has_key
-
-
-def _headers(runner: Runner) -> dict[str, list[str]]:
-    """By load id, the header of each file."""
-    source = runner.source
-    load_events = source.deliveries.load_events if isinstance(source, FileSource) else {}
-    return {load: json.loads(one.header or "[]") for load, one in load_events.items()}

@@ -10,15 +10,14 @@ from itertools import count
 
 from dq_pipeline.clean.record import JOURNAL, CleanBuild
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
 from dq_pipeline.models.cache import ANSWERS, VERDICTS
 from dq_pipeline.models.vectors import VECTORS
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.repair.placeholders.finding import ORDINARY, PLACEHOLDER
 from dq_pipeline.repair.proposals import AI_FILLS
-from dq_pipeline.sources.delivered import DeliveredSource
+from dq_pipeline.run.builders import cleaner_of
+from dq_pipeline.run.session import Session
 from dq_pipeline.sources.erased_keys import digest_in_sql, digest_of
-from dq_pipeline.sources.files import FileSource
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.tools.erase.redaction import Redaction
 from dq_pipeline.tools.erase.rows import FoundRows, derived_tables
@@ -42,7 +41,7 @@ _COLUMNS_AT_ONCE = 20
 class Traces:
     """Reads from the warehouse what the found rows have left there."""
 
-    runner: Runner
+    session: Session
     changes: Changeset
     found: FoundRows
     _uploads: Iterator[int] = field(default_factory=count)
@@ -62,17 +61,16 @@ class Traces:
     @property
     def lacks_old_rows(self) -> bool:
         """Whether rows have left for good, so that nothing tells whose their texts were."""
-        source = self.runner.source
-        return not isinstance(source, FileSource) or bool(source.deliveries.lost)
+        return not self.session.source.keeps_old_rows
 
     def extracted_values(self) -> set[str]:
         """The dates, numbers and codes that `extract` finds in their texts."""
-        clean = CleanBuild.last(self.runner.store)
+        clean = CleanBuild.last(self.session.store)
         types = clean.columns if clean else {}
         inputs = self.redaction.texts
         return {
             value
-            for target in self.runner.filling.targets
+            for target in self.session.targets.of_models
             if target.extracts and target.name in types
             for candidates in map(target.candidates(types[target.name]), inputs)
             for value in candidates.values()
@@ -80,7 +78,7 @@ class Traces:
 
     def _unclaimed(self) -> set[str]:
         """The inputs of stored answers that no row gives any more, and that may be theirs."""
-        store = self.runner.store
+        store = self.session.store
         if not self.lacks_old_rows:
             return set()
         caches = [
@@ -112,7 +110,7 @@ class Traces:
 
     def _own_texts(self) -> set[str]:
         """Their cells and model inputs, without those that the settings or other rows have."""
-        warehouse, is_erased = self.runner.store.warehouse, has_key_in(["_row"], "t", self.ids)
+        warehouse, is_erased = self.session.store.warehouse, has_key_in(["_row"], "t", self.ids)
         texts = {part for key in self.found.spellings for part in key}
         for rows, cells in self._cells():
             outputs = {f"c{at}": cell for at, cell in enumerate(cells)}
@@ -141,27 +139,27 @@ class Traces:
         return {
             found
             for at in range(0, len(queries), _COLUMNS_AT_ONCE)
-            for (found,) in self.runner.store.warehouse.rows(
+            for (found,) in self.session.store.warehouse.rows(
                 union_all(queries[at : at + _COLUMNS_AT_ONCE])
             )
         }
 
     def _cells(self) -> Iterator[tuple[Relation, list[Sql]]]:
         """Yields each table of rows, with SQL for each of its cells as text."""
-        stored = self.runner.row_source.stored_rows()
-        for rows in (*filter(None, [stored]), *derived_tables(self.runner.store)):
+        stored = self.session.source.stored_rows()
+        for rows in (*filter(None, [stored]), *derived_tables(self.session.store)):
             names = [name for name in rows.columns if not self._is_added(name, rows)]
             yield rows, [rows.text(name) for name in names]
         yield from ((rows, [text]) for rows, text in self._model_inputs())
 
     def _model_inputs(self) -> Iterator[tuple[Relation, Sql]]:
         """Yields each table of rows, with SQL for what a model is shown of a row."""
-        store = self.runner.store
+        store = self.session.store
         clean, judged = CleanBuild.last(store), JudgedBuild.last(store)
         tables = [clean.table(store)] if clean else []
         tables += [judged.published(store), judged.quarantine(store)] if judged else []
         for rows in (one for one in tables if store.has(one.label)):
-            for target in self.runner.filling.targets:
+            for target in self.session.targets.of_models:
                 read = [f"{target.name}_typed"] if target.kind == "spelling" else target.sources
                 if read and all(find_name(name, rows.columns) for name in read):
                     yield rows, target.input_text(rows)
@@ -179,18 +177,20 @@ class Traces:
 
     def _in_settings(self) -> set[str]:
         """The texts that the pipeline file or dq itself supplies. They are nobody's."""
-        listed = {"", PLACEHOLDER, ORDINARY, *self.runner.pipeline.columns}
-        for reference in self.runner.references.values():
+        listed = {"", PLACEHOLDER, ORDINARY, *self.session.pipeline.columns}
+        for reference in self.session.references.values():
             listed.update(reference.values, reference.aliases)
-        for target in self.runner.filling.targets:
+        for target in self.session.targets.of_models:
             listed.update(target.descriptions.values())
         return listed
 
     def _row_names(self) -> set[str]:
         """The names by which review knows the rows, unless another row goes by the same."""
-        source, loads = self.runner.source, {row.load for row in self.found.stored}
-        if isinstance(source, DeliveredSource):
-            loads &= source.deliveries.load_events.keys()
-        names = self.runner.row_names(sorted(loads), self.ids) if loads else set()
+        known = {
+            "",
+            *self.session.source.deliveries.load_events,
+        }  # A plain table's rows have no load.
+        loads = known.intersection(row.load for row in self.found.stored)
+        names = cleaner_of(self.session).row_names(sorted(loads), self.ids) if loads else set()
         # A name without ` #` is the key that the row arrived with, which `may_return` rows share.
         return {name for name in names if name and (" #" in name or not self.found.may_return)}

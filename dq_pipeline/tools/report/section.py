@@ -9,11 +9,11 @@ from dq_pipeline.alerts.status import PipelineStatus
 from dq_pipeline.checks import history
 from dq_pipeline.checks.history import Evaluation
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.engine.runner import Runner, reading
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.repair.record import FillsBuild
+from dq_pipeline.run.session import Session, reading
 from dq_pipeline.tools.report.repairs import RepairSummary, repairs
 from dq_pipeline.tools.report.trends import Trend, trends
 from dq_pipeline.tools.report.verdicts import CheckStatus, verdicts
@@ -70,21 +70,21 @@ class Section:
 
     def read(self, project: Project, pipeline: Pipeline) -> None:
         try:
-            with reading(project, pipeline) as runner:
-                self._read_tables(runner)
+            with reading(project, pipeline) as session:
+                self._read_tables(session)
         except DqError as error:
             self.error = error
 
-    def _read_tables(self, runner: Runner) -> None:
-        store, latest = runner.store, history.latest(runner.store)
+    def _read_tables(self, session: Session) -> None:
+        store, latest = session.store, history.latest(session.store)
         times = (one.evaluated_at.replace(tzinfo=UTC).timestamp() for one in latest)
         self.checked_at = max(times, default=None)
-        self.verdicts = verdicts(runner.pipeline, self._without_settled(latest))
+        self.verdicts = verdicts(session.pipeline, self._without_settled(latest))
         for verdict in [one for one in self.verdicts if one.unpassed][:_CHECKS_WITH_EXAMPLES]:
-            verdict.read_examples(runner)
-        self.trends = trends(runner, self.verdicts)
-        if runner.pipeline.publishes and (published := JudgedBuild.last(store)):
-            self.published, self.repairs = published, repairs(store, runner.pipeline.sensitive)
+            verdict.read_examples(session)
+        self.trends = trends(session, self.verdicts)
+        if session.pipeline.publishes and (published := JudgedBuild.last(store)):
+            self.published, self.repairs = published, repairs(store, session.pipeline.sensitive)
             fills = FillsBuild.last(store)
             self.cells_in_review = fills.cells.get("in_review", 0) if fills else 0
 

@@ -13,7 +13,7 @@ from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.series import Series, on_clock
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
+from dq_pipeline.run.session import Session
 from dq_pipeline.sources.partitions import EARLIER
 from dq_pipeline.tools.charts import Band, Chart, line_chart
 from dq_pipeline.tools.report.verdicts import CheckStatus
@@ -44,12 +44,12 @@ class _Plot(NamedTuple):
     bands: Sequence[Band | None] = ()
 
 
-def trends(runner: Runner, verdicts: Sequence[CheckStatus]) -> list[Trend]:
-    return list(islice(_trends(runner, verdicts), _CHARTS_SHOWN))
+def trends(session: Session, verdicts: Sequence[CheckStatus]) -> list[Trend]:
+    return list(islice(_trends(session, verdicts), _CHARTS_SHOWN))
 
 
-def _trends(runner: Runner, verdicts: Sequence[CheckStatus]) -> Iterator[Trend]:
-    pipeline = runner.pipeline
+def _trends(session: Session, verdicts: Sequence[CheckStatus]) -> Iterator[Trend]:
+    pipeline = session.pipeline
     for verdict in (one for one in verdicts if one.evaluations):
         check, unit = verdict.check, pipeline.unit_of(verdict.check)
         if not isinstance(check, RowRule | Measure) or (unit == "delivery" and check.by):
@@ -57,13 +57,13 @@ def _trends(runner: Runner, verdicts: Sequence[CheckStatus]) -> Iterator[Trend]:
         if isinstance(check, Measure) and find_name(check.subject or "", pipeline.sensitive):
             continue  # A minimum or a maximum is someone's cell.
         group = None if unit == "delivery" else verdict.worst.group_value
-        points = _history(runner, check.name, unit, group)
+        points = _history(session, check.name, unit, group)
         if len(points) < 2 or (isinstance(check, RowRule) and not any(p.value for p in points)):
             continue
         plot = (
             _rule_plot(check, points)
             if isinstance(check, RowRule)
-            else _measure_plot(runner, check, points)
+            else _measure_plot(session, check, points)
         )
         labels = [
             (one.group_value if unit == "delivery" else one.partition)
@@ -87,10 +87,10 @@ def _trends(runner: Runner, verdicts: Sequence[CheckStatus]) -> Iterator[Trend]:
         yield Trend(verdict, group, caption, plot.limits, chart)
 
 
-def _history(runner: Runner, check: str, unit: str, group: str | None) -> list[Evaluation]:
+def _history(session: Session, check: str, unit: str, group: str | None) -> list[Evaluation]:
     """Oldest first: each run, each file as it arrived, or each partition as it was last seen."""
     time, partition, label = column("evaluated_at"), column("partition"), column("group_value")
-    query = runner.store.query(HISTORY).where(
+    query = session.store.query(HISTORY).where(
         sql("check_name = $check AND $value IS NOT NULL", check=check, value=column("value"))
     )
     if unit == "delivery":
@@ -108,7 +108,7 @@ def _history(runner: Runner, check: str, unit: str, group: str | None) -> list[E
         query = query.qualify(sql(last, key=partition)).order_by(partition.desc())
     if unit == "table":
         query = query.order_by(time.desc())
-    found = runner.store.read(HISTORY, query.limit(_POINTS_SHOWN))
+    found = session.store.read(HISTORY, query.limit(_POINTS_SHOWN))
     return [one for one in reversed(found) if isfinite(one.value or 0)]
 
 
@@ -125,7 +125,7 @@ def _rule_plot(check: RowRule, points: Sequence[Evaluation]) -> _Plot:
     return _Plot("Share of rows that fail", shares, percent, levels, limits)
 
 
-def _measure_plot(runner: Runner, check: Measure, points: Sequence[Evaluation]) -> _Plot:
+def _measure_plot(session: Session, check: Measure, points: Sequence[Evaluation]) -> _Plot:
     plot = _Plot(
         "Age" if check.is_age else "Value", [one.value or 0 for one in points], check.shown, [], []
     )
@@ -135,14 +135,14 @@ def _measure_plot(runner: Runner, check: Measure, points: Sequence[Evaluation]) 
             plot.levels.extend((status, float(end)) for end in ends)
             plot.limits.append((status, limit.describe(check.shown)))
         elif isinstance(limit, Anomaly):
-            series = Series([_point(runner, one) for one in points], check.is_count, check.is_age)
+            series = Series([_point(session, one) for one in points], check.is_count, check.is_age)
             plot.limits.append((status, "outside the usual range (shaded, an estimate)"))
             plot = plot._replace(bands=series.bands(limit))
     return plot
 
 
-def _point(runner: Runner, one: Evaluation) -> Point:
-    calendar = runner.calendar
+def _point(session: Session, one: Evaluation) -> Point:
+    calendar = session.calendar
     if calendar and one.partition in calendar.places:
         return Point(calendar.start_of(one.partition), one.value or 0)
-    return Point(on_clock(one.evaluated_at, runner.pipeline.timezone), one.value or 0)
+    return Point(on_clock(one.evaluated_at, session.pipeline.timezone), one.value or 0)

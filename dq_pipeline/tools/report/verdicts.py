@@ -9,12 +9,13 @@ from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.examples import with_examples
 from dq_pipeline.checks.history import Evaluation
 from dq_pipeline.checks.measure import Measure
-from dq_pipeline.checks.result import NEEDS_ATTENTION, Examples, Finding, Result, Status
+from dq_pipeline.checks.result import NEEDS_ATTENTION, Examples, Result, Status
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
-from dq_pipeline.engine.runner import Runner
 from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.run.builders import checker_of
+from dq_pipeline.run.session import Session
 from dq_pipeline.state.records import Stage
 from dq_pipeline.warehouse.base import WarehouseUnavailable
 
@@ -56,8 +57,8 @@ class CheckStatus:
     def unpassed(self) -> list[Evaluation]:
         return [one for one in self.evaluations if one.status in _UNPASSED]
 
-    def read_examples(self, runner: Runner) -> None:
-        self.examples = _example_rows(runner, self)
+    def read_examples(self, session: Session) -> None:
+        self.examples = _example_rows(session, self)
 
 
 def verdicts(pipeline: Pipeline, latest: Sequence[Evaluation]) -> list[CheckStatus]:
@@ -74,34 +75,30 @@ def verdicts(pipeline: Pipeline, latest: Sequence[Evaluation]) -> list[CheckStat
     return sorted(found, key=lambda one: (*NEEDS_ATTENTION, "not run").index(one.status))
 
 
-def _example_rows(runner: Runner, verdict: CheckStatus) -> Examples | None:
+def _example_rows(session: Session, verdict: CheckStatus) -> Examples | None:
     """Fetch failing rows of the worst partition and group, from the table as it is now."""
     check, worst = verdict.check, verdict.worst
     if not (isinstance(check, RowRule) and worst.failing_rows):
         return None
-    part, group = worst.group_value, worst.group_value
-    if check.per == "delivery" and check.by and group:
-        # The message starts with the file's name, and so does the group.
-        part = worst.message.partition(": ")[0]
-        group = group.removeprefix(f"{part}, ")
+    part, group = worst.delivery or worst.group_value, worst.group_value
+    if worst.delivery and group:
+        group = group.removeprefix(f"{worst.delivery}, ")
     partitions = (worst.partition, worst.partition) if worst.partition else None
-    then = Runner(
-        runner.project, runner.pipeline, runner.store, worst.evaluated_at, partitions=partitions
-    )
+    then = replace(session, now=worst.evaluated_at, asked=partitions)
     try:
-        scope = replace(then.scope(verdict.stage, check, part), slice_key=None)
+        scope = replace(checker_of(then).scope(verdict.stage, check, part), slice_key=None)
     except WarehouseUnavailable:
         raise
     except DqError:  # The table or file has gone since, so the verdict is shown without rows.
         return None
     types = scope.relation.columns
-    wanted = [check.subject or "", *runner.pipeline.key]
+    wanted = [check.subject or "", *session.pipeline.key]
     leading = [*filter(None, (find_name(name, types) for name in wanted))]
     # `with_examples` reads only the first columns of a wide table.
     front = {name: types[name] for name in (*leading, *_ORIGIN) if name in types}
     scope = replace(scope, relation=replace(scope.relation, columns={**front, **types}))
-    finding = Finding(cast(Status, worst.status), failing_rows=worst.failing_rows)
-    examples = with_examples(check, scope, Result(check.name, check.stage, group, finding)).examples
+    result = Result(cast(Status, worst.status), failing_rows=worst.failing_rows, group=group)
+    examples = with_examples(check, scope, result).examples
     return _narrowed(examples, leading) if examples and examples.rows else None
 
 

@@ -1,16 +1,12 @@
 """A suggested pipeline file, and its YAML."""
 
-import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from dq_pipeline.config.yaml_text import yaml_value
 from dq_pipeline.tools.survey.profile import ColumnProfile
 from dq_pipeline.warehouse.sql import Relation
-
-_BARE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-_KEYWORDS = ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
 
 
 class YamlEntry(NamedTuple):
@@ -54,7 +50,7 @@ class Draft:
         yield "columns:"
         for one in self.columns:
             empty = "" if one.settings or one.checks else " {}"
-            yield _commented(f"  {_flow(one.name)}:{empty}", one.note)
+            yield _commented(f"  {yaml_value(one.name)}:{empty}", one.note)
             yield from (_line("    ", entry) for entry in one.settings)
             yield from _checks("    ", one.checks)
         yield from _checks("", self.checks)
@@ -67,24 +63,12 @@ def _checks(indent: str, checks: list[YamlEntry]) -> Iterator[str]:
 
 
 def _line(start: str, entry: YamlEntry) -> str:
-    value = "" if entry.value == {} else f": {_flow(entry.value)}"
+    value = "" if entry.value == {} else f": {yaml_value(entry.value)}"
     return _commented(f"{start}{entry.key}{value}", entry.evidence)
 
 
 def _commented(line: str, comment: str) -> str:
     return f"{line} # {_escaped(comment)}" if comment else line
-
-
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(one)}" for key, one in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
-    if not isinstance(value, str):
-        return json.dumps(value)
-    if _BARE.fullmatch(value) and value.lower() not in _KEYWORDS:
-        return value
-    return _escaped(json.dumps(value, ensure_ascii=False))
 
 
 def _escaped(text: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
-from dq_pipeline.checks.result import Finding
+from dq_pipeline.checks.result import Result
 from dq_pipeline.config.names import slug
 from dq_pipeline.tools.survey.draft import Draft, DraftColumn, YamlEntry
 from dq_pipeline.tools.survey.keys import is_named_as_id
@@ -61,7 +61,7 @@ def _named_for(one: DraftColumn, parent: Draft) -> bool:
 
 def _orphans(
     warehouse: Warehouse, child: Draft, one: DraftColumn, parent: Draft, key: DraftColumn
-) -> Finding:
+) -> Result:
     own, keys = column(one.name), select({"key": column(key.name)}, parent.rows.source)
     counts = {
         "all_rows": sql("COUNT(*)"),
@@ -71,4 +71,4 @@ def _orphans(
     }
     [(rows, orphans)] = warehouse.rows(select(counts, child.rows.source))
     is_mostly_lost = (orphans or 0) > MOST_ORPHANS * one.profile.present
-    return Finding("error" if is_mostly_lost else "pass", rows=rows, failing_rows=int(orphans or 0))
+    return Result("error" if is_mostly_lost else "pass", rows=rows, failing_rows=int(orphans or 0))

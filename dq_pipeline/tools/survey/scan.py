@@ -11,7 +11,7 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.repair.placeholders.finding import PLACEHOLDER, ScanFinding
 from dq_pipeline.repair.placeholders.scan import scan_rows
 from dq_pipeline.repair.placeholders.second_opinion import SecondOpinion
-from dq_pipeline.repair.placeholders.stage import Scanning
+from dq_pipeline.repair.placeholders.stage import Scanner
 from dq_pipeline.sources.kinds import open_rows
 from dq_pipeline.state.store import Store
 from dq_pipeline.tools.survey.source import OpenSource
@@ -25,7 +25,7 @@ def scan_source(source: OpenSource, opinion: SecondOpinion | None = None) -> lis
     if pipeline is None:
         return scan_rows(store.warehouse, source.rows, opinion=opinion)
     rows, references = open_rows(store, pipeline.source), read_references(store, pipeline)
-    scanning = Scanning(store, pipeline, rows, references, opinion, pipeline.sensitive)
+    scanning = Scanner(store, pipeline, rows, references, opinion, pipeline.sensitive)
     confirmed = (
         ScanFinding(name, value, count, PLACEHOLDER, f"A person confirmed it ({reason}).", {})
         for name, value, count, _, reason, _ in scanning.confirmed()

@@ -12,11 +12,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from dq_pipeline.config.errors import ConfigError, DqError, nearest
-from dq_pipeline.engine.runner import reading
 from dq_pipeline.project.lineage import own_tables
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import PROJECT_FILE, Project
-from dq_pipeline.sources.base import Raw, RowSource, Wanted
+from dq_pipeline.run.session import reading
+from dq_pipeline.sources.base import Raw, Source, Wanted
 from dq_pipeline.sources.files import FileSource
 from dq_pipeline.sources.formats.options import ReadOptions
 from dq_pipeline.sources.settings import SourceSettings
@@ -99,8 +99,8 @@ def _no_file(written: str, encoding: str | None) -> str:
 @contextmanager
 def _open_in(project: Project, written: str) -> Iterator[list[OpenSource]]:
     if pipeline := project.pipelines.get(written):
-        with reading(project, pipeline) as runner:
-            yield [_of_pipeline(runner.row_source, pipeline)]
+        with reading(project, pipeline) as session:
+            yield [_of_pipeline(session.source, pipeline)]
         return
     settings = project.target.warehouse
     with settings.open({}) as warehouse:
@@ -139,7 +139,7 @@ def _of_feed(store: Store, feed: Feed, options: ReadOptions) -> OpenSource:
     return OpenSource(feed.name, store, _data_columns(raw, label), anywhere, _unparsed(store, raw))
 
 
-def _of_pipeline(opened: RowSource, pipeline: Pipeline) -> OpenSource:
+def _of_pipeline(opened: Source, pipeline: Pipeline) -> OpenSource:
     store, source = opened.store, pipeline.source
     settings = source.model_dump(mode="json", exclude_defaults=True, exclude={"missing"})
     if not source.files:

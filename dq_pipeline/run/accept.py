@@ -2,58 +2,59 @@
 
 from collections.abc import Sequence
 
+from dq_pipeline.checks.slice_verdicts import SliceVerdicts
 from dq_pipeline.config.errors import ConfigError
-from dq_pipeline.engine.runner import Runner, writing
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.repair.decisions import DECISIONS
-from dq_pipeline.sources.delivered import DeliveredSource
+from dq_pipeline.run.session import Session, writing
+from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.erased_keys import ERASED_KEYS
 from dq_pipeline.sources.partitions import UNDATED
 
 
 def accept_changes(project: Project, pipeline: Pipeline) -> list[str]:
-    with writing(project, pipeline) as runner:
-        accepted = list(runner.source.accept())
-        if runner.store.accept_loss(DECISIONS):
+    with writing(project, pipeline) as session:
+        accepted = list(session.source.accept())
+        if session.store.accept_loss(DECISIONS):
             accepted.append("the decisions that `decisions` has lost no longer apply")
-        if runner.store.accept_loss(ERASED_KEYS):
+        if session.store.accept_loss(ERASED_KEYS):
             accepted.append(f"the keys that `{ERASED_KEYS.name}` has lost can arrive again")
         if accepted:
-            runner.store.state.remember()
+            session.store.state.remember()
     return accepted
 
 
 def release(project: Project, pipeline: Pipeline, names: Sequence[str]) -> list[str]:
     """Accept failing files or partitions as they are. If one name is refused, none is taken."""
-    with writing(project, pipeline) as runner:
-        source = runner.source
-        if not isinstance(source, DeliveredSource):
+    with writing(project, pipeline) as session:
+        source = session.source
+        if not (pipeline.source.files or (pipeline.partitions and pipeline.publishes)):
             raise ConfigError(
                 f"{pipeline.name} holds nothing: it loads no files and publishes no partitions."
             )
         deliveries = source.deliveries
         loads = dict.fromkeys(
-            load for name in names for load in _failing_loads(runner, source, name)
+            load for name in names for load in _failing_loads(session, source, name)
         )
         for load in loads:
-            deliveries.record(runner.store, deliveries.name_of(load), "released", load_id=load)
-        deliveries.save(runner.store)
-        runner.store.state.remember()
+            deliveries.record(session.store, deliveries.name_of(load), "released", load_id=load)
+        deliveries.save(session.store)
+        session.store.state.remember()
     return [
         f"{deliveries.name_of(load)}, with its {deliveries.rows_in_raw(load):,} rows"
         for load in loads
     ]
 
 
-def _failing_loads(runner: Runner, source: DeliveredSource, name: str) -> list[str]:
+def _failing_loads(session: Session, source: Source, name: str) -> list[str]:
     held = source.deliveries.held()
     if source.calendar and name in source.calendar.places and name != UNDATED:
         loads = source.by_partition(held).get(name, [])
     else:
         load = source.delivery_named(name)
-        checks = runner.pipeline.checks_of("delivery")
-        has_findings = runner.checking.by_delivery.warns_or_fails(checks, load)
+        checks = session.pipeline.checks_of("delivery")
+        has_findings = not all(r.passed for r in SliceVerdicts(session.store).results(checks, load))
         is_unaccepted = has_findings and load not in source.deliveries.released
         loads = [load] if load in held or is_unaccepted else []
     if not loads:

@@ -1,4 +1,4 @@
-"""Taking over the incidents that release 0.1.0 kept in the daemon's own storage."""
+"""Taking over the incidents that format 1 kept in the storage of Dagster's daemon."""
 
 import json
 import re
@@ -16,10 +16,10 @@ _SUMMARY = "open since before dq was upgraded; the next run gives the details"
 def take_over(
     records: EventLogRecords, cursor: str, destination: str, now: float
 ) -> DestinationState | None:
-    """Convert the destination's 0.1.0 state, if any, and add its open problems to `Health`."""
+    """Convert the destination's format 1 state, if any, and add its open problems to `Health`."""
     project = records.project
     key = f"dq_alerts/{cursor}/{project.target_name}/{destination}"
-    # The one call outside Dagster's public API, since that is where the release wrote.
+    # The one call outside Dagster's public API, since that is where format 1 is.
     text = records.instance.daemon_cursor_storage.get_cursor_values({key}).get(key)
     if text is None:
         return None

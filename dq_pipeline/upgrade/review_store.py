@@ -1,4 +1,4 @@
-"""Migrating a review store of format 1, which the first release wrote."""
+"""Bringing a review store of format 1 forward, when its present tables are created."""
 
 import json
 from datetime import datetime
@@ -12,7 +12,7 @@ from dq_pipeline.review.items import Item
 from dq_pipeline.review.store import ReviewStore, StoredDecision
 
 
-def migrate(connection: sa.Connection) -> None:
+def upgrade_review_store(connection: sa.Connection) -> None:
     run, store = connection.exec_driver_sql, ReviewStore(connection)
     if connection.dialect.name != "sqlite" or not sa.inspect(connection).has_table("allowed"):
         return

@@ -1,25 +1,21 @@
 """Finding the mistakes in a pipeline's repairs before anything is loaded."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
+from dq_pipeline.clean.settings import AVERAGES
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.names import find_name
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.repair.compute import Expression
 from dq_pipeline.repair.lookup import LookupTable
-from dq_pipeline.repair.settings import AVERAGES
-from dq_pipeline.sources.base import RowSource
-from dq_pipeline.sources.files import FileSource
-from dq_pipeline.sources.formats.reading import open_sheet
-from dq_pipeline.sources.listing import find_files
-from dq_pipeline.sources.table_origin import TableOrigin
+from dq_pipeline.sources.base import Source
 from dq_pipeline.warehouse.base import WarehouseUnavailable
-from dq_pipeline.warehouse.sql import NUMBERS, Columns, ColumnType, Relation, constant_rows
+from dq_pipeline.warehouse.sql import NUMBERS, ColumnType, Relation, constant_rows
 
 
-def try_repairs(pipeline: Pipeline, source: RowSource, lookups: Sequence[LookupTable]) -> None:
+def try_repairs(pipeline: Pipeline, source: Source, lookups: Sequence[LookupTable]) -> None:
     repaired = {
         name: rules
         for name, rules in pipeline.columns.items()
@@ -68,10 +64,10 @@ def _blaming(pipeline: Pipeline, *place: str) -> Iterator[None]:
         raise YamlFile(pipeline.path).error(str(error), "columns", *place) from None
 
 
-def _empty_clean_table(pipeline: Pipeline, source: RowSource, wanted: list[str]) -> Relation | None:
+def _empty_clean_table(pipeline: Pipeline, source: Source, wanted: list[str]) -> Relation | None:
     """Return a stand-in with the clean table's columns, or None if no file names them yet."""
     unlisted = [name for name in wanted if not find_name(name, pipeline.columns)]
-    given = _source_columns(source, unlisted)
+    given, live_rows = source.preview(unlisted)
     if unlisted and not given:
         return None
     columns: dict[str, ColumnType] = {
@@ -82,29 +78,4 @@ def _empty_clean_table(pipeline: Pipeline, source: RowSource, wanted: list[str])
         stored: ColumnType = next((given[header] for header in headers), "text")
         columns[name] = "text" if rules.standardize else rules.type or stored
     known = {name: kind for name, kind in columns.items() if kind != "other"}
-    origin = source.origins[0]
-    rows = origin.rows.source if isinstance(origin, TableOrigin) else constant_rows(known, [])
-    return Relation(pipeline.name, rows, columns)
-
-
-def _source_columns(source: RowSource, wanted: list[str]) -> Columns:
-    """Return the source's columns. Files are opened only until all `wanted` are seen."""
-    if not isinstance(source, FileSource):
-        origin = source.origins[0]
-        return origin.rows.columns if isinstance(origin, TableOrigin) else {}
-    names = list(source.deliveries.column_names(source.deliveries.load_events))
-
-    def lacks_a_column() -> bool:
-        return not all(find_name(name, names) for name in wanted)
-
-    for name, file in find_files(source.settings).items() if lacks_a_column() else ():
-        # The loader says what is wrong with a file that cannot be read.
-        with (
-            suppress(DqError, OSError),
-            file.fetched() as path,
-            open_sheet(path, name, source.settings) as sheet,
-        ):
-            names += sheet.header
-        if not lacks_a_column():
-            break
-    return dict.fromkeys(names, "text")
+    return Relation(pipeline.name, live_rows or constant_rows(known, []), columns)

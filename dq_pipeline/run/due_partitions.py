@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.sources.base import RowSource
-from dq_pipeline.sources.delivered import DeliveredSource
+from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.partitions import EARLIER, UNDATED, Calendar
-from dq_pipeline.state.ledger import Ledger, utc_now
+from dq_pipeline.state.ledger import Ledger, UserText, utc_now
 
 
 class Taken(NamedTuple):
@@ -24,12 +23,12 @@ class Taken(NamedTuple):
     recorded_at: datetime
 
 
-TAKEN = Ledger("dq_partitions", Taken)
+TAKEN = Ledger("dq_partitions", Taken, UserText())
 
 
 @dataclass(frozen=True)
 class DuePartitions:
-    source: RowSource
+    source: Source
     calendar: Calendar
 
     def due(self, held: Collection[str], *, on_arrival: bool = False) -> list[str]:
@@ -63,7 +62,7 @@ class DuePartitions:
 
     def record(self, keys: Sequence[str]) -> None:
         store, calendar, now = self.source.store, self.calendar, utc_now()
-        counts, changed = self._counts(keys), []
+        counts, changed = self.source.source_counts(keys), []
         for key in keys:
             is_growing = calendar.is_open(key) and self.source.dated is not None
             taken = Taken(
@@ -85,8 +84,6 @@ class DuePartitions:
     def _versions(self) -> dict[str, str]:
         """A fingerprint of each partition's deliveries, and of which of them are held."""
         source = self.source
-        if not isinstance(source, DeliveredSource):
-            return {}
         held = source.deliveries.held()
         loads = source.by_partition([*source.deliveries.current(), *held])
         return {
@@ -95,10 +92,3 @@ class DuePartitions:
 
     def _version(self, key: str) -> str:
         return self._versions.get(key, "")
-
-    def _counts(self, keys: Sequence[str]) -> dict[str, int]:
-        """Return the source table's row count by partition; nothing for files."""
-        source = self.source
-        if source.dated and isinstance(source, DeliveredSource):
-            return {key: one.row_count or 0 for key, one in source.deliveries.latest.items()}
-        return source.dated.counts(keys) if source.dated else {}

@@ -1,1 +1,0 @@
-"""Running a pipeline's stages, with or without Dagster."""

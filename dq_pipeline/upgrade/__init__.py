@@ -1,0 +1,1 @@
+"""All that is known of older stored formats. Everything else reads and writes today's."""
