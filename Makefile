@@ -44,10 +44,10 @@ test-quick: $(EVERYTHING)
 	$(BIN)/pytest -n 2 --dist loadfile -rfE -m "not slow"
 
 stress: $(EVERYTHING)
-	DQ_FAULT_POINTS=30 DQ_SEEDS=100 $(BIN)/pytest -n 2 dq_pipeline_tests/test_faults.py \
-		dq_pipeline_tests/test_any_input.py dq_pipeline_tests/test_histories.py \
-		dq_pipeline_tests/on_call/test_histories.py dq_pipeline_tests/test_value_histories.py \
-		dq_pipeline_tests/test_stored_format.py
+	DQ_FAULT_POINTS=30 DQ_SEEDS=100 $(BIN)/pytest -n 2 dq_pipeline_tests/state/test_faults.py \
+		dq_pipeline_tests/project/test_any_input.py dq_pipeline_tests/state/test_histories.py \
+		dq_pipeline_tests/alerts/test_histories.py dq_pipeline_tests/clean/test_value_histories.py \
+		dq_pipeline_tests/upgrade/test_stored_format.py
 
 lint: $(EVERYTHING)
 	$(BIN)/ruff check .
@@ -61,7 +61,7 @@ benchmark-checks: $(EVERYTHING) | .venv-peers/pyvenv.cfg
 	$(BIN)/python benchmarks/checks/compare.py .venv-peers --postgres --copies 5
 
 docs: $(EVERYTHING)
-	$(BIN)/python -m dq_pipeline.tools.check_reference > docs/check-reference.md
+	$(BIN)/python -m dq_pipeline.project.reference > docs/check-reference.md
 
 # Records what is installed. To upgrade a package, delete its line in the lock file,
 # `pip install --upgrade` it, and run this.

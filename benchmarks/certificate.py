@@ -14,10 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dq_pipeline.repair.certify import DEFAULT_SIZE, Certificate
-from dq_pipeline.repair.evidence import AuditEvidence, Label, Sweep
-from dq_pipeline.repair.rounds import Forecast, Pool
-from dq_pipeline.repair.sampling import ladder, ring_clocks
+from dq_pipeline.audit.certificate import DEFAULT_SIZE, AuditEvidence, Certificate, Label, Sweep
+from dq_pipeline.audit.draws import ladder, ring_clocks
+from dq_pipeline.audit.rounds import Forecast, Pool
 
 TARGET = 0.95
 JUDGE_THRESHOLD = 0.5

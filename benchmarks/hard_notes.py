@@ -8,11 +8,11 @@ import csv
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from dq_pipeline.fill.cascade import FillCascade, Input
 from dq_pipeline.project.project import Project
-from dq_pipeline.repair.cascade import FillCascade, Input
+from dq_pipeline.project.scaffold import write_project
 from dq_pipeline.run.builders import filling_of
 from dq_pipeline.run.session import writing
-from dq_pipeline.tools.scaffold import write_project
 
 
 def report(method: str, found: list[str | None], truth: list[str]) -> None:

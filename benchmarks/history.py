@@ -8,8 +8,8 @@ from load import DQ, measure
 
 from dq_pipeline.checks import history
 from dq_pipeline.project.project import Project
+from dq_pipeline.project.scaffold import write_project
 from dq_pipeline.run.session import writing
-from dq_pipeline.tools.scaffold import write_project
 
 EVALUATIONS = 1_000
 

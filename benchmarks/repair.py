@@ -24,7 +24,7 @@ from typing_errors import NONSENSE, mistyped, provinces, write_customers
 from dq_pipeline.config.names import fold
 from dq_pipeline.orchestration.run import run_pipelines
 from dq_pipeline.project.project import Project
-from dq_pipeline.tools.scaffold import write_project
+from dq_pipeline.project.scaffold import write_project
 
 CITIES = """seller_city:
     values: {file: municipalities.csv, column: name, within: {seller_state: state}}

@@ -12,10 +12,9 @@ from statistics import median
 import requests
 
 from dq_pipeline.clean.reference import Reference
-from dq_pipeline.repair.proposals import OpenItem
-from dq_pipeline.review.columns import ReviewColumn
+from dq_pipeline.models.proposals import OpenItem
 from dq_pipeline.review.item_update import ItemUpdate, update_items
-from dq_pipeline.review.items import Item, Row
+from dq_pipeline.review.items import Item, ReviewColumn, Row
 from dq_pipeline.review.service import open_reviews
 from dq_pipeline_tests.review_server import serving
 from dq_pipeline_tests.workbench import Workbench

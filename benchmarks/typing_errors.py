@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from dq_pipeline.config.names import without_accents
-from dq_pipeline.tools.scaffold import EXAMPLES
+from dq_pipeline.project.scaffold import EXAMPLES
 
 NONSENSE = ("asdf", "???", "12345", "Narnia", "Portugal", "ver factura", "xx", "Lisboa")
 _CROWDED = {"Madrid": 14, "Barcelona": 12, "Valencia": 6, "Sevilla": 5, "Alicante": 4, "Málaga": 4}

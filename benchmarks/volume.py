@@ -21,8 +21,7 @@ from statistics import fmean, median, stdev
 
 from dq_pipeline.checks.anomaly import SHORTEST_HISTORY, Point
 from dq_pipeline.checks.limits import Anomaly
-from dq_pipeline.checks.periods import LOOK_BACK
-from dq_pipeline.checks.series import Series
+from dq_pipeline.checks.series import LOOK_BACK, Series
 
 Method = Callable[[list[Point]], bool]
 FACTORS = (0, 0.5, 0.75, 1.25, 2)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from dagster import Definitions
 
+    from dq_pipeline.frames.checking import Rules
     from dq_pipeline.frames.result import FrameResult
-    from dq_pipeline.frames.rules import Rules
 
 # The libraries read these at import, so they are set before any of them is loaded.
 os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")

@@ -32,10 +32,11 @@ def intercepting(bench, at=None, fault=None):
     kind.run = run
     # After a fault, the next step has to load the file again, as it does in a real run.
     kept_open, bench.keeps_file_open = bench.keeps_file_open, False
+    in_dagster, bench.in_dagster = bench.in_dagster, True
     try:
         yield seen
     finally:
-        kind.run, bench.keeps_file_open = original, kept_open
+        kind.run, bench.keeps_file_open, bench.in_dagster = original, kept_open, in_dagster
 
 
 def kill(execute, warehouse):

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 import dagster as dg
 
+from dq_pipeline.audit.draws import current_audits
+from dq_pipeline.clean.decisions import Decision, import_decisions
 from dq_pipeline.publish.record import JudgedBuild
-from dq_pipeline.repair.audit import current_audits
-from dq_pipeline.repair.decisions import Decision, import_decisions
 from dq_pipeline.run.session import reading, writing
 from dq_pipeline_tests import faults, scripted_models  # noqa: F401
 

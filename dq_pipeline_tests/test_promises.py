@@ -83,6 +83,7 @@ def test_blocked_data_is_never_published_however_the_run_is_started(bench):
 
 
 def test_table_data_stays_in_the_warehouse(bench, monkeypatch):
+    bench.in_dagster = True
     bench.write("fixes.csv", "id,town,reason\n")
     bench.pipeline(RULES, source="{table: big}")
     bench.target(**MODELS)

@@ -23,11 +23,11 @@ from dq_pipeline.orchestration.partitions import asked_for, single_partition, ta
 from dq_pipeline.orchestration.resources import FULL_REFRESH_TAG
 from dq_pipeline.orchestration.run import QUIET, execute
 from dq_pipeline.project.project import Project
+from dq_pipeline.project.scaffold import write_project
 from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, RunReport
 from dq_pipeline.run.session import Session, open_store
 from dq_pipeline.run.stages import build_all
 from dq_pipeline.state.store import Store
-from dq_pipeline.tools.scaffold import write_project
 from dq_pipeline.warehouse.duckdb import _CONFIG
 from dq_pipeline.warehouse.sql import identifier, table
 

@@ -1,10 +1,15 @@
-"""Sending a message through Apprise, without letting its URL out."""
+"""Sending messages and heartbeats, in order, without letting their URLs out."""
 
 import logging
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from http.client import HTTPException
+from itertools import pairwise
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 from uuid import uuid4
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType, OverflowMode
@@ -12,7 +17,7 @@ from apprise.plugins.pagerduty import NotifyPagerDuty
 from apprise.plugins.workflows import NotifyWorkflows
 from pydantic import SecretStr
 
-from dq_pipeline.alerts.message import Message
+from dq_pipeline.alerts.incidents import Message
 from dq_pipeline.config.errors import DqError
 
 _TYPES = {
@@ -102,3 +107,79 @@ def _not_withheld(record: logging.LogRecord) -> bool:
     if (said := _withheld.get()) is not None:
         said.append(record.getMessage())
     return said is None
+
+
+_SECONDS_FOR_SENDING = 20  # Dagster gives a tick 60.
+_IS_DOWN = (408, 429, 502, 503, 504)
+_BAD_MESSAGE = (400, 413, 422)
+_TRIES_BEFORE_SKIPPING = 3
+_WITHOUT_BODY = "The full message was refused. `dq status` says what is wrong."
+
+
+def deliver(outbox: list[Message], send: Callable[[Message], None]) -> Iterator[Message]:
+    """Send the outbox, and yield each message that was sent. At the end, raise the last refusal.
+
+    A refused message holds up its pipeline's later ones, which skip it after a few tries. It is
+    dropped only once the destination takes another message, since a wrong URL refuses them all.
+    """
+    deadline = time.monotonic() + _SECONDS_FOR_SENDING
+    waiting: set[str] = set()
+    skipped: list[Message] = []
+    refusal = None
+    for message in list(outbox):
+        if message.pipeline in waiting or time.monotonic() > deadline:
+            continue
+        try:
+            _send_or_shorten(message, send)
+        except NotSent as error:
+            if error.status in _IS_DOWN:
+                raise
+            refusal = error
+            message.refusals = min(message.refusals + 1, _TRIES_BEFORE_SKIPPING)
+            if message.refusals < _TRIES_BEFORE_SKIPPING and error.status not in _BAD_MESSAGE:
+                waiting.add(message.pipeline)
+            else:
+                skipped.append(message)
+                _hand_over_keys(message, outbox)
+            continue
+        newest = {message.pipeline: message for message in outbox}
+        gone = [
+            message,
+            *(message for message in skipped if newest.get(message.pipeline) is not message),
+        ]
+        outbox[:] = [message for message in outbox if not any(message is other for other in gone)]
+        yield message
+    if refusal and outbox:
+        raise refusal
+
+
+def _send_or_shorten(message: Message, send: Callable[[Message], None]) -> None:
+    try:
+        send(message)
+    except NotSent as error:
+        if error.status not in _BAD_MESSAGE:
+            raise
+        send(message.model_copy(update={"body": _WITHOUT_BODY}))
+
+
+def _hand_over_keys(skipped: Message, outbox: list[Message]) -> None:
+    """Make the pipeline's next message resolve the pager keys that the skipped one would have."""
+    queue = [message for message in outbox if message.pipeline == skipped.pipeline]
+    keys = [*skipped.closes, *([skipped.key] if skipped.level == "resolved" else [])]
+    for earlier, later in pairwise(queue):
+        if earlier is skipped:
+            later.closes = list(dict.fromkeys([*keys, *later.closes]))
+
+
+_SECONDS = 5
+
+
+def beat(url: SecretStr) -> None:
+    """Call the URL. It is a secret, so an error gives only the kind of failure."""
+    try:
+        request = Request(url.get_secret_value(), headers={"User-Agent": "dq"})
+        urlopen(request, timeout=_SECONDS).close()
+    except HTTPError as error:
+        raise DqError(f"it answered with status {error.code}") from None
+    except (OSError, HTTPException, ValueError):
+        raise DqError("it could not be reached") from None

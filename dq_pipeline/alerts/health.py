@@ -1,5 +1,6 @@
 """A pipeline's open problems. A run changes only the parts that it has tried."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,14 +8,113 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dq_pipeline.alerts.problem import FILE, LOCATION, RUN, SCHEDULE, STEP, Problem
 from dq_pipeline.checks.base import Check
-from dq_pipeline.checks.formatting import utc_time
+from dq_pipeline.checks.limits import utc_time
 from dq_pipeline.checks.result import Result, worst_first
-from dq_pipeline.project.broken import BrokenPipeline, text_version
+from dq_pipeline.config.errors import DqError, causes
 from dq_pipeline.project.pipeline import Pipeline
-from dq_pipeline.project.project import Project
+from dq_pipeline.project.project import BrokenPipeline, Project, text_version
 from dq_pipeline.project.schedule import cron_entries, ticks
+from dq_pipeline.project.target import Severity
+from dq_pipeline.sources.formats.sheet import UnreadableFile
+from dq_pipeline.warehouse.base import WarehouseError, WarehouseUnavailable
+
+# Subjects other than checks. Each has a space, which no check's name has.
+FILE = "the pipeline file"
+LOCATION = "the code location"
+RUN = "the run"
+SCHEDULE = "the schedule"
+STEP = "step "
+
+_SEE_THE_RUN = "the run has the error"
+_LONGEST_DETAIL = 2_000
+_LONGEST_ROW = 400
+
+
+class Problem(BaseModel):
+    subject: str
+    summary: str
+    """A description that quotes no cell."""
+    detail: str = ""
+    """A description that may quote cells. It replaces the summary where `row_data` is on."""
+    severity: Severity = "fail"
+    since: float = 0
+    run_id: str | None = None
+
+    stops: bool = False
+    """True if nothing is published while the problem is open."""
+    ends_on_publish: bool = False
+    """True if the cause may be gone, so that the next publish ends the problem."""
+
+    version: str | None = None
+    """For a pipeline file that does not load, the fingerprint of its text."""
+
+    check: str | None = None
+    is_error: bool = False
+    """The check could not run."""
+    is_silent: bool = False
+    """Whether the check was silent when it ran. Used while the pipeline's file does not load."""
+    partition: str | None = None
+    file: str | None = None
+    group: str | None = None
+    rows: list[str] = []
+    is_past: bool = False
+    """True for a partition's warning once later partitions have run. It no longer alerts."""
+
+    @property
+    def is_of_a_run(self) -> bool:
+        return self.subject == RUN or self.subject.startswith(STEP)
+
+    @property
+    def finding(self) -> str:
+        return self.detail or self.summary
+
+    @classmethod
+    def of_check(cls, check: Check, result: Result) -> "Problem":
+        """Each delivery that fails is a problem of its own, and a warning is the check's."""
+        file = result.delivery if result.failed else None
+        part, examples = result.partition or file, result.examples
+        rows = (
+            ", ".join(f"{name}={cell}" for name, cell in zip(examples.columns, row, strict=True))
+            for row in (examples.rows if examples else ())
+            if examples
+        )
+        about = f"{result.delivery}: " if result.delivery and not file else ""
+        return cls(
+            subject=f"{check.name} [{part}]" if part else check.name,
+            summary=about + result.summary,
+            detail=result.detail and (about + result.detail)[:_LONGEST_DETAIL],
+            severity="fail" if result.failed else "warn",
+            check=check.name,
+            is_error=result.status == "error",
+            is_silent=not check.notify and not (check.block and result.partition and result.failed),
+            partition=result.partition,
+            file=file,
+            group=None if result.group == file else result.group,
+            rows=[row[:_LONGEST_ROW] for row in rows],
+        )
+
+    @classmethod
+    def of_error(cls, step: str, error: BaseException) -> "Problem":
+        summary, detail = _without_cells(error), str(error)[:_LONGEST_DETAIL]
+        return cls(subject=STEP + step, summary=summary, detail="" if detail == summary else detail)
+
+
+def _without_cells(error: BaseException) -> str:
+    """dq's own errors name files and columns. What an engine or a parser says may quote a cell."""
+    if not isinstance(error, DqError | OSError):
+        return f"failed with {type(error).__name__}; {_SEE_THE_RUN}"
+    if isinstance(error, UnreadableFile):
+        return f"a file cannot be read; {_SEE_THE_RUN}"
+    for cause in causes(error):
+        if isinstance(cause, WarehouseError) and not isinstance(cause, WarehouseUnavailable):
+            own_words = str(error).partition(str(cause))[0] if str(cause) in str(error) else ""
+            return f"{own_words}the warehouse refused a statement; {_SEE_THE_RUN}"
+        if isinstance(cause, ValueError):  # A value could not be read.
+            without_value = re.sub(r"'.*'", "'…'", str(error), flags=re.DOTALL)
+            return f"{without_value.removesuffix('.')}; {_SEE_THE_RUN}"[:_LONGEST_DETAIL]
+    return str(error)[:_LONGEST_DETAIL]
+
 
 BLOCKED = "a blocking check failed, so what follows it did not run"
 _RECOVERED = "it failed and has succeeded since, but the steps after it have yet to run"
@@ -68,7 +168,9 @@ class Health(BaseModel):
     tokens: int = 0
 
     def worst_first(self) -> list[Problem]:
-        return sorted(self.problems.values(), key=lambda one: (not one.stops, one.severity))
+        return sorted(
+            self.problems.values(), key=lambda problem: (not problem.stops, problem.severity)
+        )
 
     def incident(self, pipeline: Pipeline | None) -> list[Problem]:
         """The problems that people are alerted to, worst first."""
@@ -103,7 +205,7 @@ class Health(BaseModel):
                 problem.since = earlier.since if earlier and lasts else at
                 problem.run_id = run_id
         for problem in self._run_stoppers if self.last_publish != at else ():
-            problem.since = min(one.since for one in (problem, *stops))
+            problem.since = min(other.since for other in (problem, *stops))
 
     def after_death(self, run_id: str, at: float, cause: str) -> None:
         """Record a run that failed although none of its steps reported why."""
@@ -191,7 +293,7 @@ class Health(BaseModel):
         # Only a monitor can reach its end past a failed blocking check, having no gate.
         if step.reached_end and (pipeline.publishes or not self._is_blocked(pipeline)):
             self.last_publish = at
-            self.forget(one for one in self.problems.values() if one.ends_on_publish)
+            self.forget(problem for problem in self.problems.values() if problem.ends_on_publish)
 
     def _keep_until_published(self, pipeline: Pipeline, earlier: Iterable[Problem]) -> None:
         """Keep an earlier stage's failures open: readers have the bad rows until a publish."""
@@ -209,7 +311,7 @@ class Health(BaseModel):
                 self._was_attempted(at)
             elif self._run_stoppers:
                 return  # This failure follows from one that is already open.
-            self.forget(one for one in self._run_stoppers if one.ends_on_publish)
+            self.forget(problem for problem in self._run_stoppers if problem.ends_on_publish)
             failure.stops = True
             failure.ends_on_publish |= not step.builds
         self.problems[failure.subject] = failure
@@ -223,11 +325,13 @@ class Health(BaseModel):
 
     @property
     def _run_stoppers(self) -> list[Problem]:
-        return [one for one in self.problems.values() if one.stops and one.is_of_a_run]
+        return [
+            problem for problem in self.problems.values() if problem.stops and problem.is_of_a_run
+        ]
 
     def _is_blocked(self, pipeline: Pipeline) -> bool:
         blocking = (self.problems.get(c.name) for c in pipeline.checks_of("table") if c.block)
-        return any(one and one.severity == "fail" for one in blocking)
+        return any(problem and problem.severity == "fail" for problem in blocking)
 
     def _after_check(self, pipeline: Pipeline, check: Check, results: Sequence[Result]) -> None:
         unit = pipeline.unit_of(check)
@@ -238,12 +342,16 @@ class Health(BaseModel):
                 by_partition[result.partition].append(result)
         if not by_partition:
             return
-        earlier = [one for one in self.problems.values() if one.check == check.name]
+        earlier = [problem for problem in self.problems.values() if problem.check == check.name]
         self.forget(
-            one for one in earlier if unit != "partition" or one.partition in (None, *by_partition)
+            problem
+            for problem in earlier
+            if unit != "partition" or problem.partition in (None, *by_partition)
         )
         warnings = [
-            one for one in earlier if one.subject in self.problems and one.severity == "warn"
+            problem
+            for problem in earlier
+            if problem.subject in self.problems and problem.severity == "warn"
         ]
         for warning in warnings:
             warning.is_past, warning.rows = True, []

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from dq_pipeline.alerts.health import Health
-from dq_pipeline.alerts.problem import FILE, Problem
-from dq_pipeline.checks.formatting import utc_time
+from dq_pipeline.alerts.health import FILE, Health, Problem
+from dq_pipeline.checks.limits import utc_time
 
 State = Literal["broken", "stopped", "failing", "warning", "not run", "ok"]
 """Worst first."""
@@ -38,14 +37,14 @@ class PipelineStatus:
 
     @property
     def since(self) -> float | None:
-        return min((one.since for one in self._worst), default=None)
+        return min((problem.since for problem in self._worst), default=None)
 
     def row(self) -> tuple[str | None, ...]:
         """Return the cells that people see under `COLUMNS`."""
         times = self.since, self.health.last_run, self._last_publish
-        since, last_run, last_publish = (utc_time(one) if one else None for one in times)
+        since, last_run, last_publish = (utc_time(time) if time else None for time in times)
         held = _first_few([line.rpartition(": ")[0] for line in self.health.held])
-        incident = _first_few([one.subject for one in self.incident])
+        incident = _first_few([problem.subject for problem in self.incident])
         return self.pipeline, self.state, since, self.owner, incident, held, last_run, last_publish
 
     def as_json(self) -> dict[str, Any]:
@@ -79,8 +78,8 @@ class PipelineStatus:
     def _worst(self) -> list[Problem]:
         """The problems that decide the pipeline's `state`."""
         problems = self.problems
-        kinds = [(one.stops, one.severity) for one in problems]
-        return [one for one, kind in zip(problems, kinds, strict=True) if kind == kinds[0]]
+        kinds = [(problem.stops, problem.severity) for problem in problems]
+        return [problem for problem, kind in zip(problems, kinds, strict=True) if kind == kinds[0]]
 
 
 def _first_few(names: list[str]) -> str | None:

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from dq_pipeline.checks.plan import aggregate
+from dq_pipeline.checks.queries import aggregate
 from dq_pipeline.checks.result import Result, Status, TableStage
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.config.errors import nearest

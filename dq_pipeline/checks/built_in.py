@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from dq_pipeline.cells.changes import CHANGES, CLEAN_CHANGES
-from dq_pipeline.cells.faults import is_unreadable
 from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.result import Result, Status
 from dq_pipeline.checks.row_rule import Remark, RowRule
 from dq_pipeline.checks.scope import Scope
+from dq_pipeline.clean.cells import CHANGES, CLEAN_CHANGES, is_unreadable
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.clean.spellings import SPELLINGS
 from dq_pipeline.config.names import name_key
@@ -68,7 +67,9 @@ class ColumnsPresent(Check):
         load_events = [
             deliveries.load_events[load] for load in (*deliveries.current(), *deliveries.held())
         ]
-        lacking = {header: self._lacking(header) for header in {one.header for one in load_events}}
+        lacking = {
+            header: self._lacking(header) for header in {event.header for event in load_events}
+        }
         problems = [
             f"{event.file} has no column '{name}'. {_IF_INTENDED}"
             for event in load_events
@@ -95,11 +96,11 @@ class SnapshotCounts(Check):
         store = scope.context.store
         deliveries = Deliveries.of(store, "snapshot")
         problems = [
-            f"{one.file} was superseded on arrival: {current.file} comes after it by name."
+            f"{event.file} was superseded on arrival: {current.file} comes after it by name."
             for current in (deliveries.load_events[load] for load in deliveries.current())
-            for one in deliveries.passed_over()
+            for event in deliveries.passed_over()
             # Files that arrive together supersede each other, so only their own run warns.
-            if one.run_id == store.run_id or one.run_id != current.run_id
+            if event.run_id == store.run_id or event.run_id != current.run_id
         ]
         return listing(problems, "warn", "no file was superseded on arrival")
 
@@ -112,7 +113,9 @@ class DeliverySize(Check):
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         store = scope.context.store
         advice = f"If that is right, run `dq accept {store.pipeline}`; if not, `dq unload`."
-        shrinkages = [f"{one}. {advice}" for one in Deliveries.of(store, self.mode).shrinkages()]
+        shrinkages = [
+            f"{shrinkage}. {advice}" for shrinkage in Deliveries.of(store, self.mode).shrinkages()
+        ]
         return listing(shrinkages, "fail", "no delivery has shrunk by half")
 
 
@@ -192,3 +195,11 @@ class CorrectionsApply(Check):
         summary = f"problems: {len(problems):,}; tolerated: 0"
         places = list(dict.fromkeys(place for place, _ in problems[:_LISTED]))
         return replace(listed, summary=summary, detail=listed.summary, places=places)
+
+
+class DependenciesHold(Check):
+    """Under each `repair` rule, most groups of rows have a clear majority."""
+
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
+        built = CleanBuild.last(scope.context.store)
+        return listing(built.doubtful_rules if built else [], "warn", "every rule holds")

@@ -1,23 +1,65 @@
-"""The measure of age."""
+"""The measure of age, by the clock or in business hours."""
 
+import re
 from dataclasses import replace
-from datetime import datetime, timedelta
-from typing import Annotated, Self
+from datetime import UTC, datetime, time, timedelta
+from typing import Annotated, Any, Literal, Self, get_args
+from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from dq_pipeline.checks.base import Figures
-from dq_pipeline.checks.business_hours import BusinessHours
-from dq_pipeline.checks.formatting import Number, duration, written_duration
-from dq_pipeline.checks.limits import Bounds
+from dq_pipeline.checks.limits import Bounds, Number, duration, written_duration
 from dq_pipeline.checks.measure import Measure
-from dq_pipeline.checks.plan import aggregate
+from dq_pipeline.checks.queries import aggregate
 from dq_pipeline.checks.result import Result, Status
 from dq_pipeline.checks.scope import Context, Scope, Since
-from dq_pipeline.checks.whole_table import refuse_row_options
-from dq_pipeline.config.settings import switched
+from dq_pipeline.checks.table_measures import refuse_row_options
+from dq_pipeline.config.settings import Day, OneOrMore, Settings, mistake, switched
 from dq_pipeline.warehouse.sql import Relation, Sql, sql
-from dq_pipeline.warehouse.time_sql import rows_before
+from dq_pipeline.warehouse.value_sql import rows_before
+
+Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+_OLDEST = datetime(1970, 1, 1)
+
+
+def _clock_time(given: Any) -> str:
+    if not re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d|24:00", str(given)):
+        raise ValueError("expected a time of day such as 09:00")
+    return str(given).zfill(5)
+
+
+ClockTime = Annotated[str, BeforeValidator(_clock_time), WithJsonSchema({"type": "string"})]
+
+
+class BusinessHours(Settings):
+    days: OneOrMore[Weekday] = Field(default=["mon", "tue", "wed", "thu", "fri"], min_length=1)
+    opens: ClockTime = Field(default="09:00", alias="from")
+    closes: ClockTime = Field(default="17:00", alias="to")
+    holidays: OneOrMore[Day] = []
+    """Dates that do not count."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.closes <= self.opens:
+            raise mistake("`to` has to be later in the day than `from`", "to")
+        return self
+
+    def seconds_between(self, start: datetime, end: datetime, timezone: str) -> float:
+        """Count the business seconds from `start` to `end`, which are in UTC."""
+        zone, total = ZoneInfo(timezone), timedelta()
+        start, end = max(start, _OLDEST).replace(tzinfo=UTC), end.replace(tzinfo=UTC)
+        day = start.astimezone(zone).date()
+        while day <= end.astimezone(zone).date():
+            if get_args(Weekday)[day.weekday()] in self.days and day not in self.holidays:
+                midnight = datetime.combine(day, time(), zone)
+                opens, closes = (
+                    (midnight + timedelta(hours=int(at[:2]), minutes=int(at[3:]))).astimezone(UTC)
+                    for at in (self.opens, self.closes)
+                )
+                total += max(min(closes, end) - max(opens, start), timedelta())
+            day += timedelta(days=1)
+        return total.total_seconds()
 
 
 class Freshness(Measure, name="freshness"):

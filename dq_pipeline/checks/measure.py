@@ -9,8 +9,7 @@ from pydantic import model_validator
 
 from dq_pipeline.checks.anomaly import Point
 from dq_pipeline.checks.base import Check, Figures
-from dq_pipeline.checks.formatting import Number, figure
-from dq_pipeline.checks.limits import Anomaly, Bounds, Limit
+from dq_pipeline.checks.limits import Anomaly, Bounds, Limit, Number, figure
 from dq_pipeline.checks.result import Result, Status
 from dq_pipeline.checks.scope import Context, Scope
 from dq_pipeline.checks.series import Series, recorded_runs

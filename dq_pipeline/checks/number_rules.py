@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, model_validator
 
+from dq_pipeline.checks.row_rule import UNREADABLE, ValueRule
 from dq_pipeline.checks.scope import Scope
-from dq_pipeline.checks.value_rule import UNREADABLE, ValueRule
 from dq_pipeline.config.settings import Text, mistake
-from dq_pipeline.warehouse.number_sql import MOST_DIGITS, as_decimal, exact_literal
 from dq_pipeline.warehouse.sql import Sql, any_of, literal, sql
 from dq_pipeline.warehouse.text_sql import trimmed
+from dq_pipeline.warehouse.value_sql import MOST_DIGITS, as_decimal, exact_literal
 
 NumberOrTime = Decimal | datetime
 
@@ -89,10 +89,10 @@ class Range(_Bounded, name="range"):
 
     @model_validator(mode="after")
     def _some_value_passes(self) -> Self:
-        given = [_limit(one) for one in (self.min, self.max) if one is not None]
+        given = [_limit(written) for written in (self.min, self.max) if written is not None]
         if not given:
             raise mistake("give `min`, `max` or both")
-        if len({type(one) for one in given}) > 1:
+        if len({type(limit) for limit in given}) > 1:
             raise mistake("give two numbers or two times")
         low, high = _in_utc(given[0], "UTC"), _in_utc(given[-1], "UTC")
         if low > high:  # type: ignore[operator]
@@ -107,7 +107,7 @@ class Range(_Bounded, name="range"):
         return scope.time() if self.is_of_times else scope.number()
 
     def sides(self, scope: Scope) -> list[Sql]:
-        limits = [None if one is None else _limit(one) for one in (self.min, self.max)]
+        limits = [None if written is None else _limit(written) for written in (self.min, self.max)]
         if scope.type() == "text" and not self.is_of_times:
             sides = zip("<>", limits, strict=True)
             return [_text_beyond(scope, side, at) for side, at in sides if isinstance(at, Decimal)]

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from sqlglot import exp
 
-from dq_pipeline.checks.slice import Slice
 from dq_pipeline.clean.layout import under_published_names
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.clean.settings import Cleaning
@@ -21,8 +20,6 @@ from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.origin import Origin
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse import user_sql
-from dq_pipeline.warehouse.number_sql import as_written
-from dq_pipeline.warehouse.row_sql import THIS_COLUMN, over_row, with_this_column
 from dq_pipeline.warehouse.sql import (
     NUMBERS,
     ColumnType,
@@ -38,7 +35,29 @@ from dq_pipeline.warehouse.sql import (
     sql,
 )
 from dq_pipeline.warehouse.text_sql import cast_plain, iso_time, matches, trimmed
-from dq_pipeline.warehouse.time_sql import rows_since
+from dq_pipeline.warehouse.user_sql import THIS_COLUMN, over_row, with_this_column
+from dq_pipeline.warehouse.value_sql import as_written, rows_since
+
+
+class Earlier(NamedTuple):
+    """What a measure found in an earlier slice."""
+
+    at: datetime
+    value: float | None
+    sketch: str | None
+
+
+@dataclass(frozen=True)
+class Slice:
+    key: str
+    """A load id, or a partition's key."""
+    at: datetime
+    """On the pipeline's clock."""
+    earlier: Callable[[str, str | None], Sequence[Earlier]]
+    """Gives a check's findings for a group in earlier slices that are not held, oldest first."""
+    is_growing: bool = False
+    """True for a table's partition whose period has not ended."""
+
 
 _NUMBER = "[-+]?([0-9]{1,200}([.][0-9]*)?|[.][0-9]+)([eE][-+]?[0-9]{1,2})?"
 

@@ -73,5 +73,5 @@ def _texts_in(settings: Any) -> Iterator[str]:
     if isinstance(settings, str):
         yield settings
     elif isinstance(settings, dict | list | tuple):
-        for one in settings.values() if isinstance(settings, dict) else settings:
-            yield from _texts_in(one)
+        for setting in settings.values() if isinstance(settings, dict) else settings:
+            yield from _texts_in(setting)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from math import inf, isclose, isfinite
 from zoneinfo import ZoneInfo
@@ -15,9 +15,9 @@ from dq_pipeline.checks.anomaly import (
     Point,
     expectations,
 )
-from dq_pipeline.checks.formatting import Format, figure
+from dq_pipeline.checks.base import Period
 from dq_pipeline.checks.history import PastValue, past_values
-from dq_pipeline.checks.limits import Anomaly
+from dq_pipeline.checks.limits import Anomaly, Format, figure
 from dq_pipeline.checks.scope import Context, Scope
 
 Band = tuple[float, float]
@@ -47,7 +47,9 @@ class Series:
         return replace(self, points=[*kept, self.points[-1]]) if holidays else self
 
     def bands(self, limit: Anomaly) -> list[Band | None]:
-        bands = [one and one.band(limit.deviations) for one in self._expected]
+        bands = [
+            expectation and expectation.band(limit.deviations) for expectation in self._expected
+        ]
         return [band and (0.0, band[1]) for band in bands] if self.age else bands
 
     def judge(self, limit: Anomaly, shown: Format = figure) -> tuple[float, str]:
@@ -110,5 +112,20 @@ def _is_repeat(first: PastValue, later: PastValue, age: bool, grain: str, zone: 
         same = isclose(first.value, later.value, rel_tol=1e-12)  # Sums of floats vary by order.
     if not same or first.row_count != later.row_count:
         return False
-    periods = {on_clock(one.evaluated_at, zone).strftime(grain) for one in (first, later)}
+    periods = {on_clock(value.evaluated_at, zone).strftime(grain) for value in (first, later)}
     return passed < _RERUN or len(periods) == 1
+
+
+LOOK_BACK: dict[Period, int] = {"hour": 5 * 168, "day": 16 * 7, "week": 52}
+
+
+def edges(per: Period, now: datetime, timezone: str) -> list[datetime]:
+    """Return the starts of the recent periods, then the end of the last complete one, in UTC."""
+    local, back = on_clock(now, timezone), range(LOOK_BACK[per] + 1, -1, -1)
+    if per == "hour":
+        end = now - (local - local.replace(minute=0, second=0, microsecond=0))
+        return [end - timedelta(hours=hours) for hours in back]
+    day = local.date() - timedelta(days=local.weekday() if per == "week" else 0)
+    length = timedelta(days=7 if per == "week" else 1)
+    starts = (datetime.combine(day - n * length, time(), ZoneInfo(timezone)) for n in back)
+    return [start.astimezone(UTC).replace(tzinfo=None) for start in starts]

@@ -8,9 +8,16 @@ from pydantic import BaseModel, ValidationError
 from sqlglot import exp
 
 from dq_pipeline.checks.base import Check
-from dq_pipeline.checks.evaluate import MAX_GROUPS, Groups, Measured, Scoped, conclude, measure
-from dq_pipeline.checks.examples import with_evidence
-from dq_pipeline.checks.plan import reads_own_row_only, reads_own_table_only
+from dq_pipeline.checks.evaluate import (
+    MAX_GROUPS,
+    Groups,
+    Measured,
+    Scoped,
+    conclude,
+    measure,
+    with_evidence,
+)
+from dq_pipeline.checks.queries import reads_own_row_only, reads_own_table_only
 from dq_pipeline.checks.result import Examples, Result, worst_first
 from dq_pipeline.checks.row_rule import Remark, RowRule
 from dq_pipeline.checks.scope import Scope
@@ -89,7 +96,8 @@ def tally_checks(
         counted.results.extend(results)
         if (key := keys[check.name]) and not isinstance(groups, DqError):
             figures = [
-                (name, {n: int(v or 0) for n, v in one.items()}) for name, one in groups.items()
+                (name, {n: int(v or 0) for n, v in counts.items()})
+                for name, counts in groups.items()
             ]
             counted.tallies[check.name] = tally.model_copy(update={"key": key, "groups": figures})
     return counted
@@ -173,7 +181,9 @@ def _concluded(
     check: Check, scope: Scope, groups: Groups | DqError, kept: Tally
 ) -> tuple[list[Result], Tally]:
     """Conclude the check, reusing the kept examples unless one may have left the table."""
-    failing = not isinstance(groups, DqError) and any(one.get("failing") for one in groups.values())
+    failing = not isinstance(groups, DqError) and any(
+        counts.get("failing") for counts in groups.values()
+    )
     if not (isinstance(check, RowRule) and failing):
         first, kept = None, Tally(key="", groups=[])
     else:

@@ -7,39 +7,42 @@ from typing import Any
 
 from sqlglot import exp
 
-from dq_pipeline.cells.changes import CLEAN_CHANGE_COLUMNS, CLEAN_CHANGES, change_log, row_ids
+from dq_pipeline.clean.cells import CLEAN_CHANGE_COLUMNS, CLEAN_CHANGES, change_log, row_ids
 from dq_pipeline.clean.common import CommonSpellings, SpellingCounts
-from dq_pipeline.clean.correction_report import correction_problems
 from dq_pipeline.clean.corrections import (
     Corrections,
+    correction_problems,
     correction_records,
     read_corrections,
 )
-from dq_pipeline.clean.currencies import CurrenciesChanged
-from dq_pipeline.clean.dedupe import DUPLICATES, no_duplicates
-from dq_pipeline.clean.derive import Derivation, Derived
-from dq_pipeline.clean.layout import Field, headers_of, lay_out, traced_columns
-from dq_pipeline.clean.mends import ROW_NAME, Mends, all_names, given_rows, named_apart
-from dq_pipeline.clean.record import JOURNAL, JOURNAL_COLUMNS, CleanBuild, row_list
-from dq_pipeline.clean.reference import Reference
-from dq_pipeline.clean.settings import Cleaning, RepairRules
-from dq_pipeline.clean.spellings import read_spellings
-from dq_pipeline.clean.step import Step
-from dq_pipeline.clean.steps import StepInputs, repair_steps
-from dq_pipeline.clean.touched import Touched, emptied_rows, why_placeholders_rebuild
-from dq_pipeline.clean.typed import Typing
-from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.config.names import find_name
-from dq_pipeline.repair.decisions import (
+from dq_pipeline.clean.decisions import (
     DECISIONS,
     Decided,
     Decision,
     decisions_in_force,
     mended_cells,
 )
-from dq_pipeline.repair.disputes import DISPUTES
-from dq_pipeline.repair.lookup import LookupTable
-from dq_pipeline.repair.target import Targets
+from dq_pipeline.clean.dedupe import DUPLICATES, no_duplicates
+from dq_pipeline.clean.derive import (
+    Derivation,
+    Derived,
+    Touched,
+    emptied_rows,
+    why_placeholders_rebuild,
+)
+from dq_pipeline.clean.layout import Field, headers_of, lay_out, traced_columns
+from dq_pipeline.clean.mends import ROW_NAME, Mends, all_names, given_rows, named_apart
+from dq_pipeline.clean.open_cells import DISPUTES, Targets
+from dq_pipeline.clean.record import JOURNAL, JOURNAL_COLUMNS, CleanBuild, row_list
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.repairs.lookup import LookupTable
+from dq_pipeline.clean.repairs.steps import StepInputs, repair_steps
+from dq_pipeline.clean.settings import Cleaning, RepairRules
+from dq_pipeline.clean.spellings import CurrenciesChanged, read_spellings
+from dq_pipeline.clean.step import Step
+from dq_pipeline.clean.typed import Typing
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import Raw, Source
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import BuildPlan, Inputs, decide
@@ -399,7 +402,9 @@ class Cleaner:
 
 
 def _changed(last: CleanBuild | None, inputs: Inputs) -> set[str]:
-    return {n for n, one in inputs.data.items() if not last or last.inputs.data.get(n) != one}
+    return {
+        n for n, version in inputs.data.items() if not last or last.inputs.data.get(n) != version
+    }
 
 
 def _with_peers(derivation: Derivation, touched: Touched) -> Derived:

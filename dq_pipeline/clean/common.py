@@ -72,7 +72,9 @@ class SpellingCounts:
 
     @cached_property
     def common(self) -> CommonSpellings:
-        found = {name: _common(self.rows[name], one) for name, one in self.references.items()}
+        found = {
+            name: _common(self.rows[name], reference) for name, reference in self.references.items()
+        }
         return {name: texts for name, texts in found.items() if texts}
 
     def keep(self, changes: Changeset) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlglot import exp
 
-from dq_pipeline.cells.faults import is_unreadable
+from dq_pipeline.clean.cells import is_unreadable
 from dq_pipeline.clean.settings import LOADED_AT, Dedupe
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.warehouse.sql import (

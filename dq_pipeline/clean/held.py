@@ -5,8 +5,8 @@ import json
 from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.sources.base import load_of_row
 from dq_pipeline.sources.partitions import NO_PARTITION
-from dq_pipeline.sources.slices import load_of_row
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import Build, Inputs, decide
 from dq_pipeline.state.store import Store

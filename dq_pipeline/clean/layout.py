@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from dq_pipeline.clean.constants import is_listed, is_spelt
-from dq_pipeline.clean.reader import Reader
+from dq_pipeline.clean.reader import Reader, is_listed, is_spelt
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.clean.settings import Cleaning, ColumnRules
 from dq_pipeline.config.errors import DqError, nearest
@@ -103,7 +102,7 @@ class Field:
 
 def headers_of(name: str, rules: ColumnRules, present: list[str]) -> list[str]:
     by_key = dict(zip(map(name_key, present), present, strict=True))
-    wanted = dict.fromkeys(name_key(one) for one in (name, *rules.also_named))
+    wanted = dict.fromkeys(name_key(header) for header in (name, *rules.also_named))
     return [by_key[key] for key in wanted if key in by_key]
 
 

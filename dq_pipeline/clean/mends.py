@@ -4,24 +4,22 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, NamedTuple
-from zoneinfo import ZoneInfo
 
-from dq_pipeline.cells.precedence import CellChange, Cells, Join, note_name
+from dq_pipeline.clean.cells import CellChange, Cells, Join, note_name
 from dq_pipeline.clean.layout import Field
 from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.record import row_list
 from dq_pipeline.clean.settings import ColumnRules
 from dq_pipeline.clean.step import Batch, Overlay
+from dq_pipeline.clean.times import in_utc
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import Raw
 from dq_pipeline.sources.formats.sheet import Stored
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.warehouse.base import Warehouse
-from dq_pipeline.warehouse.number_sql import cast_beside
 from dq_pipeline.warehouse.sql import (
     Columns,
     Relation,
@@ -37,6 +35,7 @@ from dq_pipeline.warehouse.sql import (
     union_all,
 )
 from dq_pipeline.warehouse.text_sql import folded, trimmed
+from dq_pipeline.warehouse.value_sql import cast_beside
 
 ROW_NAME, _EXACT_NAME = "_dq_row_name", "_dq_exact_name"
 _DIGEST_MARK = " #"
@@ -258,11 +257,6 @@ def _read_plain(reader: Reader, text: str) -> str:
     """No `decimal`, `format` or `timezone` applies to the table's own spelling."""
     plain = str(Reader(ColumnRules(), reader.type, None).read(Stored(text), ""))
     return in_utc(plain, "UTC").isoformat(sep=" ") if reader.type == "timestamp" else plain
-
-
-def in_utc(plain: str, zone: str) -> datetime:
-    moment = datetime.fromisoformat(plain)
-    return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).astimezone(UTC)
 
 
 def _read_alone(reader: Reader, text: str) -> str | None:

@@ -44,7 +44,7 @@ def zero_padded(text: str) -> list[str]:
     places = range(max(len(fraction), 1), 7)
     padded = [f"{whole}{mark}{fraction:0<{size}}" for mark in ".," for size in places]
     spellings = padded if fraction else [whole, *padded]
-    return [one for one in spellings if one != text and not is_ambiguous(one)]
+    return [spelling for spelling in spellings if spelling != text and not is_ambiguous(spelling)]
 
 
 def is_ambiguous(text: str) -> bool:

@@ -1,15 +1,21 @@
 """Reading one column's text in Python: the spellings that SQL cannot be trusted with."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Context, Decimal
 
 from dq_pipeline.clean import numbers, times
 from dq_pipeline.clean.reference import Reference
-from dq_pipeline.clean.settings import ColumnRules
-from dq_pipeline.config.names import in_usual_width
+from dq_pipeline.clean.settings import Cleaning, ColumnRules
+from dq_pipeline.clean.times import in_utc
+from dq_pipeline.config.names import find_name, in_usual_width
+from dq_pipeline.sources.erased_keys import KeyColumn
 from dq_pipeline.sources.formats.sheet import Stored
-from dq_pipeline.warehouse.sql import NUMBERS, ColumnType
+from dq_pipeline.warehouse.sql import NUMBERS, ColumnType, Sql, ValueType, as_text, cast, is_in, sql
+from dq_pipeline.warehouse.text_sql import cast_plain, trimmed
+from dq_pipeline.warehouse.value_sql import as_written, exact_literal
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), "true"),
@@ -95,3 +101,68 @@ class Reader:
         # A lone point is a decimal point, unless the type or the file suggests otherwise.
         trusted = "." in text and self.type != "integer" and file not in self.comma_files
         return agreed or ("." if trusted else None)
+
+
+_EXACT = Context(prec=400)
+
+
+def key_column(cleaning: Cleaning, references: Mapping[str, Reference], name: str) -> KeyColumn:
+    """Describes a key column by its rules in the pipeline file."""
+    rules = cleaning.columns.get(name := find_name(name, cleaning.columns) or name) or ColumnRules()
+    headers, reference = [name, *rules.also_named], references.get(name)
+
+    def plain(texts: Collection[str]) -> dict[str, str]:
+        reader, found = Reader(rules, rules.type or "text", reference, cleaning.timezone), {}
+        for text in texts:
+            reader.observe(text, "")
+        for text in texts:
+            with suppress(ValueError):
+                found[text] = _as_in_table(reader, reader.read(text, "") or "")
+        return found
+
+    return KeyColumn(headers, plain) if rules.type or reference else KeyColumn(headers)
+
+
+def _as_in_table(reader: Reader, plain: str) -> str:
+    if plain and reader.type in NUMBERS:
+        return format(Decimal(plain).normalize(_EXACT), "f")
+    if plain and reader.type == "timestamp":
+        return in_utc(plain, reader.timezone).replace(tzinfo=None).isoformat(sep=" ")
+    return plain
+
+
+def constant(text: str, kind: ValueType, rules: ColumnRules, timezone: str = "UTC") -> Sql:
+    """SQL for a text as a value of this type. A ValueError says why the text is no such value."""
+    try:
+        plain = Reader(rules, kind, None, timezone).read(text, "")
+    except ValueError:
+        if kind not in ("integer", "decimal"):
+            raise
+        # A table's own column may hold more digits than dq's types do.
+        number = numbers.exact_number(text, rules.decimal)
+        wide = exact_literal(number)
+        if wide is None or (kind == "integer" and number != number.to_integral_value()):
+            raise
+        return wide
+    return cast_plain(cast(plain, "text"), kind, timezone)
+
+
+def is_listed(
+    cell: Sql, kind: ColumnType, texts: Sequence[str], rules: ColumnRules | None = None
+) -> Sql:
+    """Whether a cell is among `texts`, by value: -999 finds -999.0, and no digit is rounded."""
+    if kind in ("text", "other", "boolean"):  # A missing `0` or `N` does not mean false.
+        padded = (number for text in texts for number in numbers.zero_padded(text.strip()))
+        return is_spelt(cell, kind, [*texts, *padded])
+    options = []
+    for text in texts:
+        with suppress(ValueError):  # No cell of this type can be `N/A`.
+            options.append(constant(text, kind, rules or ColumnRules()))
+    listed = is_in(as_written(cell, kind), options)
+    if kind == "float" and "NaN" in texts:
+        return sql("dq_is_nan($cell) OR $listed", cell=cell, listed=listed)
+    return listed
+
+
+def is_spelt(cell: Sql, kind: ColumnType, texts: Sequence[str]) -> Sql:
+    return is_in(trimmed(as_text(cell, kind)), dict.fromkeys(text.strip() for text in texts))

@@ -21,7 +21,6 @@ from pydantic import (
 )
 
 from dq_pipeline.clean.numbers import CURRENCY, plain_characters
-from dq_pipeline.clean.zones import RepeatedTime
 from dq_pipeline.config.errors import nearest
 from dq_pipeline.config.names import find_name, fold
 from dq_pipeline.config.settings import (
@@ -33,14 +32,15 @@ from dq_pipeline.config.settings import (
     mistake,
     switched,
 )
-from dq_pipeline.repair.certify import fewest_labels
-from dq_pipeline.sources.formats.options import ReadOptions
+from dq_pipeline.sources.formats.sheet import ReadOptions
 from dq_pipeline.sources.settings import SourceSettings
 from dq_pipeline.warehouse import user_sql
-from dq_pipeline.warehouse.row_sql import names_read
 from dq_pipeline.warehouse.sql import NUMBERS, ValueType
+from dq_pipeline.warehouse.user_sql import names_read
 
 LOADED_AT = "_loaded_at"
+
+RepeatedTime = Literal["earlier", "later", "quarantine"]
 
 
 class ValueList(ReadOptions):
@@ -272,14 +272,6 @@ class Fill(Settings):
             raise mistake("the claim needs `{value}` where the value goes", "claim")
         return self
 
-    @model_validator(mode="after")
-    def _audit_can_certify(self) -> Self:
-        if self.min_precision and self.audit_size:
-            least = fewest_labels(self.min_precision)
-            if self.audit_size < least:
-                raise mistake(f"this `min_precision` needs at least {least:,} draws", "audit_size")
-        return self
-
 
 class RepairRules(ColumnRules):
     compute: RowExpression | None = None
@@ -295,7 +287,7 @@ class RepairRules(ColumnRules):
 
     @property
     def lookups(self) -> list[Lookup]:
-        return [one.lookup for one in (*self.repair, self.fill) if one and one.lookup]
+        return [rule.lookup for rule in (*self.repair, self.fill) if rule and rule.lookup]
 
     def names_read(self, dialect: str) -> Iterator[tuple[tuple[str, ...], str]]:
         """Yield each column that the repairs read, as (the setting's path, the column's name)."""
@@ -305,7 +297,7 @@ class RepairRules(ColumnRules):
         yield from ((("fill",), name) for name in (self.fill.columns_read if self.fill else ()))
 
     def computes_from(self, name: str, dialect: str) -> bool:
-        read = (one for place, one in self.names_read(dialect) if place == ("compute",))
+        read = (name_read for place, name_read in self.names_read(dialect) if place == ("compute",))
         return find_name(name, read) is not None
 
     @property
@@ -379,7 +371,7 @@ class Cleaning(Settings):
     @model_validator(mode="after")
     def _source_knows_its_columns(self) -> Self:
         self.source.expect(
-            [h for name, one in self.columns.items() for h in (name, *one.also_named)]
+            [h for name, rules in self.columns.items() for h in (name, *rules.also_named)]
         )
         return self
 

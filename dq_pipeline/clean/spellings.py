@@ -3,6 +3,7 @@
 This is why every engine folds and parses alike.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -11,7 +12,6 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from dq_pipeline.clean import numbers, times
-from dq_pipeline.clean.currencies import Currencies, CurrencySign, mixed_columns, refuse_a_change
 from dq_pipeline.clean.layout import Field, prepared_rows
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import Raw
@@ -33,6 +33,34 @@ from dq_pipeline.warehouse.sql import (
     union_all,
 )
 from dq_pipeline.warehouse.text_sql import PLAIN_SPELLING, matches
+
+
+class CurrencySign(NamedTuple):
+    """A sign that a column's amounts carry in one delivery."""
+
+    column_name: str
+    load: str
+    sign: str
+
+
+Currencies = set[CurrencySign]
+
+
+class CurrenciesChanged(Exception):
+    """A column has begun or ceased to mix currencies, which changes rows that a patch leaves."""
+
+
+def mixed_columns(currencies: Currencies) -> set[str]:
+    signs = Counter(name for name, _ in {(name, sign) for name, _, sign in currencies})
+    return {name for name, count in signs.items() if count > 1}
+
+
+def refuse_a_change(before: Currencies, arrived: Currencies, unloaded: Collection[str]) -> None:
+    """Raise if a patch alters which columns mix currencies, or read its rows as if it did."""
+    staying = {seen for seen in before if seen.load not in unloaded}
+    as_read = mixed_columns(before | arrived)
+    if names := (as_read ^ mixed_columns(before)) | (as_read ^ mixed_columns(staying | arrived)):
+        raise CurrenciesChanged(f"the currencies in {', '.join(sorted(names))} changed")
 
 
 class Spelling(NamedTuple):
@@ -124,9 +152,9 @@ def read_spellings(
     found_in: set[str] = set()
 
     def noted(spellings: Iterator[Spelling]) -> Iterator[Spelling]:
-        for one in spellings:
-            found_in.add(one.column_name)
-            yield one
+        for spelling in spellings:
+            found_in.add(spelling.column_name)
+            yield spelling
 
     with spool(_FOUND) as found:
         survey = _Survey(store, read, found)
@@ -219,7 +247,7 @@ class _Survey:
 
     def take(self, queries: list[Sql]) -> None:
         # Each may list thousands of deliveries, and BigQuery refuses a statement of 1 MB.
-        literals = max((len(list(one.find_all(exp.Literal))) for one in queries), default=1)
+        literals = max((len(list(query.find_all(exp.Literal))) for query in queries), default=1)
         size = max(1, min(_MOST_QUERIES, _MOST_LITERALS // literals))
         for start in range(0, len(queries), size):
             for batch in self._store.warehouse.batches(union_all(queries[start : start + size])):

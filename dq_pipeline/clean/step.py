@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from dq_pipeline.cells.precedence import Cells
+from dq_pipeline.clean.cells import Cells
 from dq_pipeline.clean.common import CommonSpellings
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.sources.base import Raw

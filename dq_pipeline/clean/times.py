@@ -1,12 +1,137 @@
 """Dates and times as people write them."""
 
 import re
-from datetime import UTC, date, datetime, time
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timezone, tzinfo
+from functools import cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
 from dq_pipeline.clean.numbers import plain_characters
-from dq_pipeline.clean.settings import ColumnRules
-from dq_pipeline.clean.time_format import Written, by_format
-from dq_pipeline.clean.zones import clocks_change_on, in_named_zone, placed
+from dq_pipeline.clean.settings import ColumnRules, RepeatedTime
+
+UTC_NAMES = ("Z", "UTC", "GMT")
+_zone_names = cache(available_timezones)
+
+
+def clocks_change_on(day: date, zone: str) -> bool:
+    ends = (datetime.combine(day, end, ZoneInfo(zone)) for end in (time.min, time.max))
+    return len({end.replace(fold=fold).utcoffset() for end in ends for fold in (0, 1)}) > 1
+
+
+def placed(local: datetime, zone: str, repeated: RepeatedTime) -> datetime:
+    """A local time with its offset in `zone`. A ValueError says why it has none."""
+    earlier, later = (local.replace(tzinfo=ZoneInfo(zone), fold=fold) for fold in (0, 1))
+    if earlier.utcoffset() == later.utcoffset():
+        return earlier
+    if earlier.astimezone(UTC) > later.astimezone(UTC):
+        raise ValueError(f"does not exist in {zone}, where the clocks went forward")
+    if repeated == "quarantine":
+        raise ValueError(f"occurs twice in {zone}, where the clocks went back")
+    return earlier if repeated == "earlier" else later
+
+
+def in_named_zone(local: datetime, name: str, own_zone: str, repeated: RepeatedTime) -> datetime:
+    """An abbreviation must be one of the pipeline's own zone: CST is in three countries."""
+    if name.upper() in UTC_NAMES:
+        return local.replace(tzinfo=UTC)
+    if "/" in name and name in _zone_names():
+        return placed(local, name, repeated)
+    if offset := _abbreviated(name.upper(), local, own_zone):
+        return local.replace(tzinfo=offset)
+    raise ValueError(f"is in the zone {name}, which is not UTC or the pipeline's `timezone`")
+
+
+def _abbreviated(name: str, local: datetime, zone: str) -> tzinfo | None:
+    # Some systems write EST all year, and mean it.
+    for moment in (local, *(datetime(local.year, month, 15) for month in (1, 7))):
+        there = moment.replace(tzinfo=ZoneInfo(zone))
+        if there.tzname() == name and (offset := there.utcoffset()) is not None:
+            return timezone(offset)
+    return None
+
+
+def in_utc(plain: str, zone: str) -> datetime:
+    moment = datetime.fromisoformat(plain)
+    return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).astimezone(UTC)
+
+
+_CODE = re.compile("%.")
+_ZONE_NAME = re.compile(r"[A-Za-z]+(?:/[-\w+]+)+|[A-Za-z]+")
+_LITERAL_ZONE = re.compile(
+    rf"(?<![A-Za-z])(?:(?i:{'|'.join(UTC_NAMES)})|[A-Z]{{2,4}}T)(?![A-Za-z])|[A-Za-z]+/[A-Z][\w/]+"
+)
+_LITERAL_OFFSET = re.compile(r"(?<=\0)[^\0]*?([-+])([0-9]{1,2})(?::?([0-5][0-9]))?(?![0-9\0])")
+_CLOCK_CODES = ("%H", "%I", "%M", "%S", "%f", "%p", "%X", "%c")
+_LITERAL_HALF = re.compile("(?<![A-Za-z%])[AaPp][Mm](?![A-Za-z])")
+
+
+class Written(NamedTuple):
+    moment: datetime
+    zone_name: str | None
+    """The zone that the text or the format names, if `moment` has no offset."""
+
+
+def by_format(text: str, date_format: str, first_year: int) -> Written | None:
+    """Read a time, or return None if it does not fit. Raises ValueError if it makes no sense."""
+    problem = None
+    for layout, name in _layouts(text, date_format):
+        try:
+            moment = datetime.strptime(text, layout)
+        except ValueError:
+            continue
+        if {"%y", "%x"} & set(_CODE.findall(layout)):
+            moment = _in_century_from(moment, first_year)
+        if _skeleton(moment.strftime(layout)) == _skeleton(text):
+            return _with_zone(moment, name or literal_zone(date_format))
+        problem = f"has parts that contradict each other, or that `format: {date_format}` ignores"
+    if problem:
+        raise ValueError(problem)
+    return None
+
+
+def literal_zone(date_format: str) -> str | None:
+    """A zone's name, or an offset such as `-03:00`, that the format spells out."""
+    # NUL marks the clock's codes, since an offset comes after them.
+    literals = _CODE.sub(lambda found: "\0" if found[0] in _CLOCK_CODES else "_", date_format)
+    # In %H-%M-00 the hyphen is the clock's own.
+    if "\0-\0" not in literals and (offset := _LITERAL_OFFSET.search(literals)):
+        return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
+    name = _LITERAL_ZONE.search(literals)
+    return name[0] if name else None
+
+
+def _layouts(text: str, date_format: str) -> Iterator[tuple[str, str | None]]:
+    """Formats to try, each with the zone name that stands in it for `%Z`."""
+    layouts = [date_format]
+    with_half = _LITERAL_HALF.sub("%p", date_format)
+    if "%p" in _CODE.findall(with_half):  # strptime applies it to %I alone.
+        layouts.insert(0, _with_code(with_half, "%H", "%I"))
+    names = _ZONE_NAME.findall(text)[:10] if "%Z" in _CODE.findall(date_format) else [None]
+    return ((_with_code(layout, "%Z", name or ""), name) for layout in layouts for name in names)
+
+
+def _with_code(date_format: str, code: str, instead: str) -> str:
+    return _CODE.sub(lambda found: instead if found[0] == code else found[0], date_format)
+
+
+def _in_century_from(moment: datetime, first_year: int) -> datetime:
+    try:
+        return moment.replace(year=first_year + (moment.year - first_year) % 100)
+    except ValueError:
+        raise ValueError("is not on the calendar or the clock") from None
+
+
+def _skeleton(text: str) -> str:
+    """The text without what strftime may write otherwise: case, padding, and `Z` for +0000."""
+    return re.sub(r"[\W0z]", "", text.lower())
+
+
+def _with_zone(moment: datetime, zone: str | None) -> Written:
+    if not moment.tzinfo and zone and zone[0] in "+-":
+        return Written(moment.replace(tzinfo=datetime.strptime(zone, "%z").tzinfo), None)
+    return Written(moment, None if moment.tzinfo else zone)
+
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {

@@ -4,14 +4,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from dq_pipeline.cells.changes import changed_cells
-from dq_pipeline.cells.faults import FAULTS, fault_mark, is_unreadable
-from dq_pipeline.cells.precedence import Cells, note_name
+from dq_pipeline.clean.cells import (
+    FAULTS,
+    Cells,
+    changed_cells,
+    fault_mark,
+    is_unreadable,
+    note_name,
+)
 from dq_pipeline.clean.layout import ORIGIN, Field, prepared_rows
 from dq_pipeline.clean.spellings import Spellings, context_of
 from dq_pipeline.sources.base import Raw
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.warehouse.number_sql import as_written
 from dq_pipeline.warehouse.sql import (
     ColumnType,
     Relation,
@@ -26,6 +30,7 @@ from dq_pipeline.warehouse.sql import (
     sql,
 )
 from dq_pipeline.warehouse.text_sql import as_folded, cast_plain, folded
+from dq_pipeline.warehouse.value_sql import as_written
 
 READ_FAULTS = "_dq_read_faults"
 """`_faults`, before any cell is repaired."""

@@ -4,35 +4,43 @@ import atexit
 import gc
 import importlib
 import keyword
-import pkgutil
 from typing import Any
 
 import click
 
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.config.printable import printable
+from dq_pipeline.config.terminal import printable
 
-_NOT_COMMANDS = ("options", "output")
+_MODULES = {
+    "run": ["run"],
+    "inspecting": ["check", "rows", "explain", "grade"],
+    "amending": ["accept", "unload", "retrain"],
+    "erase": ["erase"],
+    "review": ["review"],
+    "overview": ["status", "report", "validate", "ui"],
+    "surveying": ["profile", "scan", "suggest"],
+    "exchanging": ["export", "import"],
+    "starting": ["init", "schema"],
+    "doctor": ["doctor"],
+}
+_MODULE_OF = {command: module for module, commands in _MODULES.items() for command in commands}
 
 
 class _Commands(click.Group):
-    """Each command is the module of its name, imported only when it is used.
+    """A command's module is imported only when it is used.
 
     A name that is a Python keyword gets a trailing underscore.
     """
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [
-            found.name.removesuffix("_")
-            for found in pkgutil.iter_modules(__path__)
-            if found.name not in _NOT_COMMANDS
-        ]
+        return sorted(_MODULE_OF)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _MODULE_OF:
             return None
         name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{name}"), name)
+        module = importlib.import_module(f"{__name__}.{_MODULE_OF[cmd_name]}")
+        command: click.Command = getattr(module, name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

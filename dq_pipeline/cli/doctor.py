@@ -4,11 +4,9 @@ from itertools import chain
 
 import click
 
-from dq_pipeline.cli.options import json_option, project_options
-from dq_pipeline.cli.output import print_json, say
+from dq_pipeline.cli.terminal import json_option, print_json, project_options, say
+from dq_pipeline.doctor.trials import bug_report, examine, try_destinations
 from dq_pipeline.project.project import Project
-from dq_pipeline.tools.bug_report import bug_report
-from dq_pipeline.tools.doctor import examine
 
 
 @click.command()
@@ -22,8 +20,6 @@ def doctor(alert: bool, folder: str | None, target: str | None, as_json: bool) -
     Example:
       dq doctor --target prod --alert
     """
-    from dq_pipeline.tools.alert_trial import try_destinations  # Apprise is slow to import.
-
     project = Project.load(folder, target)
     trials = []
     for trial in chain(examine(project), try_destinations(project, send=alert)):

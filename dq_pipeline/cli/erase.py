@@ -2,13 +2,11 @@
 
 import click
 
-from dq_pipeline.cli.options import json_option, project_options
-from dq_pipeline.cli.output import print_json, say
+from dq_pipeline.cli.terminal import json_option, print_json, project_options, say
+from dq_pipeline.erase.rows import find_rows, key_to_erase, out_of_reach
 from dq_pipeline.orchestration.erase import Erasure, erase_key
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.session import reading
-from dq_pipeline.tools.erase.leftovers import out_of_reach
-from dq_pipeline.tools.erase.rows import find_rows, key_to_erase
 
 _ROWS_SHOWN = 20
 

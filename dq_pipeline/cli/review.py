@@ -9,16 +9,14 @@ import click
 import uvicorn
 from pydantic import ValidationError
 
-from dq_pipeline.cli.options import project_options
-from dq_pipeline.cli.output import say
+from dq_pipeline.cli.terminal import project_options, say
 from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.project.project import Project
-from dq_pipeline.review.access import Access
-from dq_pipeline.review.address import PORT
-from dq_pipeline.review.page import ReviewPage
+from dq_pipeline.review.items import PORT
+from dq_pipeline.review.page import Access, ReviewPage
 from dq_pipeline.review.service import open_reviews
 from dq_pipeline.review.sheet import PROBLEMS_SHOWN, import_sheet, write_sheet
-from dq_pipeline.sources.formats.options import ReadOptions
+from dq_pipeline.sources.formats.sheet import ReadOptions
 
 _name_option = click.option(
     "--name", default=getpass.getuser, help="Stored with each decision. Default: your login name."

@@ -7,15 +7,21 @@ from pathlib import Path
 import click
 
 from dq_pipeline.checks.result import Result
-from dq_pipeline.cli.options import ci_options, json_option, partition_option, project_options
-from dq_pipeline.cli.output import print_json, print_table, say
+from dq_pipeline.cli.terminal import (
+    ci_options,
+    json_option,
+    partition_option,
+    print_json,
+    print_table,
+    project_options,
+    say,
+)
 from dq_pipeline.orchestration.definitions import define
 from dq_pipeline.orchestration.run import run_pipelines
 from dq_pipeline.project.project import Project
 from dq_pipeline.publish.record import Balance
+from dq_pipeline.report.ci import CiResults, FailOn, run_cases
 from dq_pipeline.run.results import HOLDS_SHOWN, RunReport
-from dq_pipeline.tools.ci.case import FailOn, run_cases
-from dq_pipeline.tools.ci.results import CiResults
 
 _PARTITIONS_SHOWN = 10
 _NOTES = {"findings": "scan", "scan_notes": "scan", "grade": "grade", "skipped_files": "skipped"}
@@ -109,8 +115,8 @@ def _summary_lines(report: RunReport) -> Iterator[tuple[str, str]]:
 
 
 def _findings(unpassed: Sequence[Result]) -> Iterator[tuple[object, ...]]:
-    for name in dict.fromkeys(one.check for one in unpassed):
-        partitions = [one for one in unpassed if one.check == name]
+    for name in dict.fromkeys(result.check for result in unpassed):
+        partitions = [result for result in unpassed if result.check == name]
         for shown in partitions[:_PARTITIONS_SHOWN]:
             yield shown.status, name, shown.description
         if more := len(partitions[_PARTITIONS_SHOWN:]):

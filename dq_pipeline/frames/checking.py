@@ -1,43 +1,127 @@
 """Running a pipeline's checks on a frame, with the code that `dq run` and `dq check` use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
-from dq_pipeline.cells.faults import FAULTS
 from dq_pipeline.checks import built_in
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.drift import Drift
 from dq_pipeline.checks.evaluate import Scoped, errored, evaluate
 from dq_pipeline.checks.freshness import Freshness
-from dq_pipeline.checks.plan import rows_where
+from dq_pipeline.checks.key_rules import Unique
+from dq_pipeline.checks.queries import rows_where
 from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
-from dq_pipeline.checks.unique import Unique
-from dq_pipeline.checks.whole_table import SchemaChanges, TableSize
+from dq_pipeline.checks.table_measures import SchemaChanges, TableSize
+from dq_pipeline.clean.cells import FAULTS
 from dq_pipeline.clean.layout import ORIGIN, headers_of, under_published_names
-from dq_pipeline.config.errors import DqError, nearest
+from dq_pipeline.config.errors import ConfigError, DqError, nearest
 from dq_pipeline.config.names import find_name
-from dq_pipeline.frames.libraries import frame_of
-from dq_pipeline.frames.result import FrameResult
-from dq_pipeline.frames.rules import Rules, read_rules
-from dq_pipeline.frames.source import FrameSource
+from dq_pipeline.config.yaml_file import SettingsDict, YamlFile
+from dq_pipeline.frames.result import FrameResult, frame_of
 from dq_pipeline.project.pipeline import Pipeline
-from dq_pipeline.project.project import Project
+from dq_pipeline.project.plugins import Plugins, load_plugins
+from dq_pipeline.project.project import PROJECT_FILE, Project, ProjectFile, read_project_file
 from dq_pipeline.project.target import Target
 from dq_pipeline.publish.proofs import RowBalance
 from dq_pipeline.publish.split import Split
 from dq_pipeline.run.builders import checker_of, cleaner_of, context_of_checks
 from dq_pipeline.run.session import Session
+from dq_pipeline.sources.base import ORIGIN_COLUMNS, Raw
+from dq_pipeline.sources.settings import SourceSettings
+from dq_pipeline.sources.tables import TableSource
 from dq_pipeline.state.records import Stage
 from dq_pipeline.state.store import Store
-from dq_pipeline.warehouse.in_memory import InMemory
+from dq_pipeline.warehouse.duckdb import InMemory
 from dq_pipeline.warehouse.sql import Relation, cast, column, select, sql
+
+Rules = Mapping[str, Any] | str | PathLike[str]
+
+
+def read_rules(rules: Rules) -> Pipeline:
+    file: YamlFile
+    named_checks: dict[str, Any]
+    if isinstance(rules, Mapping):
+        file, named_checks, plugins = SettingsDict("rules", rules), {}, load_plugins()
+    elif isinstance(rules, str | PathLike):
+        file = YamlFile(Path(rules).expanduser().resolve())
+        named_checks, plugins = _project_extras(file.path)
+    else:
+        kind = type(rules).__name__
+        raise ConfigError(f"Expected the rules as a dict or a file's path, not a {kind}.")
+    file.data["name"] = file.data.get("name") or "frame"
+    file.data["source"] = _stand_in_for(file.data.get("source"))
+    pipeline = Pipeline.read(file, named_checks, catalogs=plugins.catalogs)
+    if not (pipeline.columns or pipeline.checks):
+        raise file.error("there is nothing to check. Give `columns` or `checks`.")
+    for name, listed in pipeline.columns.items():
+        reads = [("values", listed.values), ("fill", listed.fill and listed.fill.lookup)]
+        reads += [("repair", rule.lookup) for rule in listed.repair]
+        for key, origin in reads:
+            if getattr(origin, "table", None):
+                problem = "a frame has no warehouse to read a `table` from. Use `file`."
+                raise file.error(problem, "columns", name, key)
+    return pipeline
+
+
+def _stand_in_for(source: Any) -> dict[str, Any]:
+    """A source of the same kind, so the same settings are valid, with no path or credential."""
+    given = source if isinstance(source, dict) else {}
+    return {"files" if given.get("files") else "table": "frame", "missing": given.get("missing")}
+
+
+def _project_extras(path: Path) -> tuple[dict[str, Any], Plugins]:
+    """A project's pipeline file keeps that project's named checks and plug-ins."""
+    folder = next((parent for parent in path.parents if (parent / PROJECT_FILE).is_file()), None)
+    if folder:
+        file = YamlFile(folder / PROJECT_FILE)
+        places = file.parse(ProjectFile, file.data).pipelines
+        if any(path.is_relative_to((folder / place).resolve()) for place in places):
+            settings, plugins = read_project_file(file)
+            return settings.checks, plugins
+    return {}, load_plugins()
+
+
+_TABLE, _LABEL = "dq_frame", "the frame"
+
+
+class FrameSource(TableSource):
+    """A row's `_line` is its position, from 1, and is its id too."""
+
+    def __init__(self, store: Store, rows: pa.Table) -> None:
+        super().__init__(store, SourceSettings(table=_TABLE))
+        assert isinstance(store.warehouse, InMemory)
+        lines = pa.array(np.arange(1, rows.num_rows + 1, dtype=np.int64))
+        store.warehouse.view_of(store.table(_TABLE), rows.append_column("_line", lines))
+        stored = store.warehouse.relation(store.table(_TABLE))
+        self.names: list[str] = rows.column_names
+        self.numbered = Relation(_LABEL, stored.source, stored.columns)
+
+    def ensure_loaded(self) -> None:
+        """The constructor has already loaded the frame."""
+
+    def to_check(self, slices: Sequence[str] | None = None) -> Relation:
+        return self.numbered.only(self.names)
+
+    def raw(self, slices: Sequence[str] | None = None) -> Raw:
+        origin = {
+            "_row": cast(column("_line"), "text"),
+            "_file": cast("frame", "text"),
+            "_load": cast("", "text"),
+            "_loaded_at": cast(None, "timestamp"),
+        }
+        rows = select(self.numbered.all_columns() | origin, self.numbered.source)
+        types = {**self.numbered.columns, **{name: ORIGIN_COLUMNS[name] for name in origin}}
+        return Raw(self.names, Relation(_LABEL, rows, types))
+
 
 _LOADING_CHECKS = (
     *(built_in.SourceReadable, built_in.FilesReadable, built_in.ColumnsPresent),
@@ -98,19 +182,21 @@ class _FrameChecking:
         pipeline, present = self._pipeline, self._source.names
         required = (name for name in pipeline.columns if name not in pipeline.may_be_missing)
         if lacking := [name for name in required if not self._has(name, present)]:
-            said = (f"the frame has no column '{one}'. {nearest(one, present)}" for one in lacking)
+            said = (
+                f"the frame has no column '{name}'. {nearest(name, present)}" for name in lacking
+            )
             yield Result("error", " ".join(said), check="columns_present", stage="raw")
         for setting, why in _NOT_APPLIED.items():
             if getattr(pipeline, setting) is not None:
                 yield Result("skipped", why, check=setting, stage="judged")
         for stage, listed in pipeline.checks_by_stage.items():
-            checks = [one for one in listed if not isinstance(one, _LOADING_CHECKS)]
-            reasons = {one.name: self._why_skipped(stage, one) for one in checks}
-            results = self._evaluate(stage, [one for one in checks if not reasons[one.name]])
+            checks = [check for check in listed if not isinstance(check, _LOADING_CHECKS)]
+            reasons = {check.name: self._why_skipped(stage, check) for check in checks}
+            results = self._evaluate(stage, [check for check in checks if not reasons[check.name]])
             for check in checks:
                 if reason := reasons[check.name]:
                     yield check.result("skipped", reason)
-                yield from (one for one in results if one.check == check.name)
+                yield from (result for result in results if result.check == check.name)
 
     def _has(self, name: str, present: list[str]) -> bool:
         return bool(headers_of(name, self._pipeline.columns[name], present))
@@ -134,14 +220,14 @@ class _FrameChecking:
     def _evaluate(self, stage: Stage, checks: list[Check]) -> list[Result]:
         try:
             scopes = self._scopes(stage, checks) if checks else []
-            scopes = [(one, self._over_keys(one, scope)) for one, scope in scopes]
+            scopes = [(check, self._over_keys(check, scope)) for check, scope in scopes]
         except DqError as error:
             return [errored(check, error, self._context) for check in checks]
         results = evaluate(scopes)
         for check, scope in scopes:
-            findings = [one for one in results if one.check == check.name]
+            findings = [result for result in results if result.check == check.name]
             if isinstance(check, RowRule) and findings[0].status != "error":
-                fails = any(one.failing_rows for one in findings)
+                fails = any(result.failing_rows for result in findings)
                 none = pa.array([], pa.int64())
                 self.positions[check.name] = self._failing(check, scope) if fails else none
         return results
@@ -149,14 +235,16 @@ class _FrameChecking:
     def _scopes(self, stage: Stage, checks: list[Check]) -> list[Scoped]:
         if stage == "raw":
             return checker_of(self._runner).scopes(stage, checks)
-        return [(one, one.scope(self._context, self._seen_by(stage, one))) for one in checks]
+        return [
+            (check, check.scope(self._context, self._seen_by(stage, check))) for check in checks
+        ]
 
     def _over_keys(self, check: Check, scope: Scope) -> Scope:
         """`unique` is faster on a copy of its keys, because DuckDB then knows their range."""
         if not isinstance(check, Unique) or check.where or check.by or scope.context.window:
             return scope
         rows = self._numbered(scope.relation)
-        names = [find_name(one, rows.columns) for one in check.columns or [check.subject or ""]]
+        names = [find_name(name, rows.columns) for name in check.columns or [check.subject or ""]]
         if not all(names):
             return scope
         rows = rows.only([*filter(None, names), "_line"])

@@ -10,12 +10,11 @@ from collections.abc import Mapping
 
 from sqlglot import exp
 
-from dq_pipeline.cells.faults import fault_mark
+from dq_pipeline.clean.cells import fault_mark
 from dq_pipeline.clean.corrections import correction_records, read_corrections
 from dq_pipeline.clean.layout import Field, lay_out
 from dq_pipeline.clean.reference import Reference
-from dq_pipeline.clean.time_format import literal_zone
-from dq_pipeline.clean.zones import UTC_NAMES
+from dq_pipeline.clean.times import UTC_NAMES, literal_zone
 from dq_pipeline.config.names import fold
 from dq_pipeline.interop.plan import ExportPlan, Types
 from dq_pipeline.sources.base import Raw

@@ -1,4 +1,4 @@
-"""Each check as numbers with limits, derived from the trees that `dq check` runs."""
+"""Each check as numbers with limits, derived from the trees that dq itself runs."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,22 +7,24 @@ from typing import Literal
 
 from sqlglot import exp
 
-from dq_pipeline.checks.accepted_values import AcceptedValues
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.drift import Drift
 from dq_pipeline.checks.freshness import Freshness
 from dq_pipeline.checks.limits import Bounds
 from dq_pipeline.checks.measure import Measure
-from dq_pipeline.checks.plan import aggregate
+from dq_pipeline.checks.number_rules import Range
+from dq_pipeline.checks.queries import aggregate
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context, Scope
+from dq_pipeline.checks.value_rules import AcceptedValues
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.interop.assumed_types import with_assumed_types
+from dq_pipeline.config.names import find_name
 from dq_pipeline.interop.cleaning import clean_columns
-from dq_pipeline.interop.dialects import NOW, SqlWriter
-from dq_pipeline.interop.plan import ExportPlan, OfflineStore
+from dq_pipeline.interop.plan import ExportPlan, OfflineStore, Types
+from dq_pipeline.interop.writing import NOW, SqlWriter
 from dq_pipeline.state.records import Stage
 from dq_pipeline.warehouse.sql import (
+    ColumnType,
     Relation,
     Sql,
     all_of,
@@ -34,6 +36,40 @@ from dq_pipeline.warehouse.sql import (
     select,
     sql,
 )
+
+_OF_TIMES = ("freshness", "not_future")
+_OF_NUMBERS = (
+    *("range", "non_negative", "non_zero", "no_outliers", "mape", "r_squared"),
+    *("min", "max", "sum", "avg", "stddev", "median", "quantile"),
+)
+# These checks are told that the column is text, because they compare text without a cast.
+_AS_STORED = ("unique", "accepted_values", "references", "distinct_count", "determined_by")
+
+
+def with_assumed_types(plan: ExportPlan, check: Check, rows: Relation) -> Relation:
+    columns = rows.columns
+    if not (isinstance(columns, Types) and columns.unknown):
+        return rows
+    plan.note(
+        "The columns' types are not known. Checks of numbers and of times take them to be stored "
+        "as such. Export again once the table exists; on a cloud target, with --connect."
+    )
+    assumed: dict[str, ColumnType] = dict.fromkeys(columns.unknown, _type_for(check))
+    for name in filter(None, (find_name(group, assumed) for group in check.by)):
+        assumed[name] = "other"
+    window = plan.pipeline.window
+    if time := window and find_name(window.time, assumed):
+        assumed[time] = "timestamp"
+    return replace(rows, columns=dict(columns.items()) | assumed)
+
+
+def _type_for(check: Check) -> ColumnType:
+    if check.kind in _OF_TIMES or (isinstance(check, Range) and check.is_of_times):
+        return "timestamp"
+    if check.kind in _OF_NUMBERS:
+        return "decimal"
+    return "text" if check.kind in _AS_STORED else "other"
+
 
 # These measures compute their verdict in Python. Exports redo it in SQL, for these options only.
 _REDONE_IN_SQL = {"row_count": set(), "freshness": {"ignore_future"}, "sql": {"query"}}

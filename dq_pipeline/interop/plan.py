@@ -9,21 +9,21 @@ from pathlib import Path
 from pydantic import BaseModel
 from sqlglot import exp
 
-from dq_pipeline.checks.references import References
+from dq_pipeline.checks.key_rules import References
 from dq_pipeline.clean.reference import Reference, read_references
 from dq_pipeline.clean.settings import ValueList
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
+from dq_pipeline.placeholders.stage import confirmed_values
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.repair.placeholders.stage import confirmed_values
 from dq_pipeline.run.session import read_only_store
 from dq_pipeline.sources.kinds import open_rows
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.base import Warehouse, WarehouseUnavailable, table_parts
-from dq_pipeline.warehouse.row_sql import names_read
 from dq_pipeline.warehouse.sql import ColumnType, Relation, identifier
+from dq_pipeline.warehouse.user_sql import names_read
 
 HOW_TO_LEARN = "Run the pipeline first and, on a cloud target, export with --connect."
 

@@ -1,16 +1,21 @@
-"""Models that take any prompt, and filling and judging built on that."""
+"""Models that take any prompt, and filling and judging built on them.
+
+The judge is TruLens's groundedness measure, which asks its provider one prompt at a time. To ask
+in batches, it runs once to give the prompt and again to score the reply. By then the reply has
+been validated, as TruLens's own parser reads a score into anything.
+"""
 
 import json
 import logging
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from jsonschema import Draft202012Validator
 from pydantic import Field
 
-from dq_pipeline.models import groundedness
 from dq_pipeline.models.base import (
     NOT_ALLOWED,
     Assessment,
@@ -23,8 +28,70 @@ from dq_pipeline.models.base import (
     Reply,
     Task,
 )
-from dq_pipeline.models.groundedness import Messages, as_data
 from dq_pipeline.warehouse.base import Warehouse
+
+Messages = list[dict[str, str]]
+
+
+def messages_for(task: Task, text: str, value: str) -> Messages:
+    asked: Messages = []
+
+    def record(messages: Messages) -> str:
+        asked.extend(messages)
+        return json.dumps({"criteria": "", "supporting_evidence": "", "score": 0})
+
+    _measure(task, text, value, record)
+    return asked
+
+
+def score_and_reason(task: Task, text: str, value: str, reply: str) -> tuple[float, str]:
+    """`reply` must be valid under the reply schema in `chat.py`."""
+    score, details = _measure(task, text, value, lambda _: reply)
+    return float(score), details["reasons"][0]["supporting_evidence"]
+
+
+def as_data(value: Any) -> str:
+    """Quote a value on one line, so that it cannot pose as another part of a prompt."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _measure(task: Task, text: str, value: str, answer: Callable[[Messages], str]) -> Any:
+    from trulens.core.feedback.feedback import GroundednessConfigs
+
+    return _provider_factory()(answer=answer).groundedness_measure_with_cot_reasons(
+        source=as_data(text),
+        statement=as_data(task.claim_for(value)),
+        # TruLens's own criteria give full marks to any statement that says "unknown".
+        criteria=task.template("chat_judge").substitute(),
+        # By default the first downloads a tokenizer, and the second runs eval() on a reply.
+        groundedness_configs=GroundednessConfigs(
+            use_sent_tokenize=False, filter_trivial_statements=False
+        ),
+    )
+
+
+@cache
+def _provider_factory() -> Callable[..., Any]:
+    from trulens.core.feedback.endpoint import Endpoint
+    from trulens.feedback import LLMProvider
+
+    class Unpaced(Endpoint):  # type: ignore[misc]
+        def run_in_pace(self, func: Callable[..., str], *args: Any, **options: Any) -> str:
+            return func(*args, **options)
+
+    class Provider(LLMProvider):  # type: ignore[misc]
+        answer: Callable[[Messages], str]
+
+        def _create_chat_completion(
+            self, messages: Messages, response_format: Any = None, **_: Any
+        ) -> str:
+            if response_format is None:  # Asked to split the claim, which is one sentence.
+                return messages[-1]["content"]
+            return self.answer(messages)
+
+    endpoint = Unpaced(name="dq")
+    return lambda answer: Provider(answer=answer, endpoint=endpoint, model_engine="dq")
+
 
 SHORTLIST = 50
 MAX_RIVALS = 7
@@ -105,7 +172,9 @@ class ChatModel(Model):
     def fill(
         self, task: Task, questions: Sequence[Question]
     ) -> Iterator[tuple[int, Reply | Failure]]:
-        for index, outcome in self.complete([_fill_request(task, one) for one in questions]):
+        for index, outcome in self.complete(
+            [_fill_request(task, question) for question in questions]
+        ):
             if isinstance(outcome, Reply):
                 value = json.loads(outcome.json)["value"]
                 abstained = value == _abstention(questions[index].allowed)
@@ -130,7 +199,7 @@ class ChatModel(Model):
                 waiting[index] = values
                 asked += [(index, value) for value in values]
         requests = [
-            Request(groundedness.messages_for(task, cases[index].text, value), _GROUNDEDNESS_REPLY)
+            Request(messages_for(task, cases[index].text, value), _GROUNDEDNESS_REPLY)
             for index, value in asked
         ]
         arrived: dict[int, dict[str, Reply | Failure]] = defaultdict(dict)
@@ -187,7 +256,9 @@ def _rivals(task: Task, case: Case) -> list[str]:
     named = task.mentions(case.allowed).named_in(case.text)
     if others := [value for value in named if value != case.value]:
         return others
-    return [one for one in task.shortlist(case.text, case.allowed, 2) if one != case.value][:1]
+    return [rival for rival in task.shortlist(case.text, case.allowed, 2) if rival != case.value][
+        :1
+    ]
 
 
 def _assessment(
@@ -198,7 +269,7 @@ def _assessment(
     for value, outcome in sorted(outcomes.items()):
         if isinstance(outcome, Failure):
             return Failure(outcome.cause, tokens)
-        scored[value] = groundedness.score_and_reason(task, case.text, value, outcome.json)
+        scored[value] = score_and_reason(task, case.text, value, outcome.json)
     score, reason = scored.pop(case.value)
     rival = max(scored, key=lambda value: scored[value][0], default=None)
     return Assessment(score, reason, rival, 0.0 if rival is None else scored[rival][0], tokens)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 from dq_pipeline.models.base import Assessment, Case, Model, Question, Reply, Task
+from dq_pipeline.models.cache import StoredVectors
 from dq_pipeline.models.calibration import (
     UNLIKE,
     Calibration,
@@ -15,8 +16,7 @@ from dq_pipeline.models.calibration import (
 )
 from dq_pipeline.models.extraction import Extraction
 from dq_pipeline.models.learner import cannot_learn, is_hopeless
-from dq_pipeline.models.pretrained import PretrainedSettings
-from dq_pipeline.models.vectors import StoredVectors
+from dq_pipeline.models.local import PretrainedSettings
 from dq_pipeline.warehouse.base import Warehouse
 
 # Sentence embeddings are trained with a softmax over their cosines times 20.
@@ -115,7 +115,7 @@ class _Column:
         """Score each value by its nearest name, description or known row. The rest is "none"."""
         from scipy.special import softmax
 
-        task, values = self.task, sorted(set().union(*{one.allowed for one in questions}))
+        task, values = self.task, sorted(set().union(*{question.allowed for question in questions}))
         examples = [
             *((value.replace("_", " "), value) for value in values),
             *task.aliases.items(),
@@ -123,7 +123,7 @@ class _Column:
             *((row.text, row.value) for row in task.known),
         ]
         theirs = self._vectors([text for text, _ in examples]).T
-        ours = self._vectors([one.text for one in questions])
+        ours = self._vectors([question.text for question in questions])
         for question, vector in zip(questions, ours, strict=True):
             alike, allowed = vector @ theirs, set(question.allowed)
             best: dict[str, int] = {}
@@ -132,6 +132,8 @@ class _Column:
                     best.setdefault(examples[at][1], at)
             # A sentence is far from a bare name, even from a name that the sentence contains.
             none = -1 if task.mentions(question.allowed).named_in(question.text) else _UNRELATED
-            shares = softmax([_SCALE * one for one in (*alike[list(best.values())], none)])
+            shares = softmax(
+                [_SCALE * likeness for likeness in (*alike[list(best.values())], none)]
+            )
             nearest = quoted(*examples[next(iter(best.values()))])
             yield dict(zip(best, shares.tolist(), strict=False)), f"Nearest: {nearest}."

@@ -47,13 +47,13 @@ class LeadIns(Model):
 
     def fill(self, task: Task, questions: Sequence[Question]) -> Iterator[tuple[int, Reply]]:
         for at, (text, allowed) in enumerate(questions):
-            odds = {one: self._odds(_clause_before(text, one)) for one in allowed}
-            best = [one for one in allowed if odds[one] == max(odds.values())]
+            odds = {candidate: self._odds(_clause_before(text, candidate)) for candidate in allowed}
+            best = [candidate for candidate in allowed if odds[candidate] == max(odds.values())]
             yield at, Reply.of(None if len(best) > 1 else best[0])
 
     def judge(self, task: Task, cases: Sequence[Case]) -> Iterator[tuple[int, Assessment]]:
         for at, (text, value, allowed) in enumerate(cases):
-            supports = {one: self._support(text, one) for one in allowed}
+            supports = {candidate: self._support(text, candidate) for candidate in allowed}
             score, reason = supports.pop(value)
             rival = max(supports, key=supports.__getitem__, default=None)
             yield at, Assessment(score, reason, rival, supports[rival][0] if rival else 0.0)

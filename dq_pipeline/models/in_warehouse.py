@@ -1,11 +1,18 @@
-"""Chat models that are called in SQL: a statement succeeds while single rows fail."""
+"""Chat models that are called in SQL: a statement succeeds while single rows fail.
+
+https://docs.snowflake.com/en/sql-reference/functions/ai_complete
+https://docs.cloud.google.com/bigquery/docs/reference/standard-sql/bigqueryml-syntax-generate-table
+"""
 
 import json
+import re
 import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from pydantic import Field
 
 from dq_pipeline.models.base import Failure, ModelUnavailable, Reply
 from dq_pipeline.models.chat import ChatModel, ChatSettings, Request, Schema
@@ -108,3 +115,112 @@ def _without_enums(schema: Schema) -> Schema:
     if "items" in bare:
         bare["items"] = _without_enums(bare["items"])
     return bare
+
+
+# Snowflake gives a row's error as text, with no code for "try again".
+_PASSING = re.compile(
+    r"throttl|rate.?limit|too many requests|timed? ?out|try again|retry|internal (server )?error"
+    r"|overloaded|capacity|temporar",
+    re.IGNORECASE,
+)
+
+
+class CortexSettings(ChatSettings, name="cortex"):
+    """A model called with AI_COMPLETE, inside the target's Snowflake account."""
+
+    needs_warehouse = "snowflake"
+
+    def open(self, warehouse: Warehouse, schema: str) -> ChatModel:
+        return _Cortex(self, warehouse)
+
+
+class _Cortex(WarehouseModel):
+    def _statement(self, prompts: Mapping[int, str], schema: Schema) -> str:
+        rows = ", ".join(f"({index}, {prompt})" for index, prompt in prompts.items())
+        return (
+            f"SELECT column1, AI_COMPLETE(model => {self._literal(self._settings.model)}, "
+            "prompt => column2, model_parameters => {'temperature': 0}, "
+            f"response_format => {self._constant({'type': 'json', 'schema': schema})}, "
+            "show_details => TRUE, return_error_details => TRUE) AS reply "
+            f"FROM (VALUES {rows})"
+        )
+
+    def _constant(self, value: Any) -> str:
+        """The schema must be a SQL object, not JSON text."""
+        if isinstance(value, Mapping):
+            pairs = (f"{self._literal(key)}: {self._constant(part)}" for key, part in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._constant, value))}]"
+        return self._literal(value)
+
+    def _outcome(self, row: Row) -> Reply | RowError:
+        try:
+            result = _parsed(row[0])
+            if error := result.get("error"):
+                return RowError(str(error), retryable=bool(_PASSING.search(str(error))))
+            details = _parsed(result["value"])
+            answer = details["structured_output"][0]["raw_message"]
+            tokens = int(details.get("usage", {}).get("total_tokens", 0))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return RowError("gave neither a structured reply nor an error", retryable=False)
+        return Reply(answer if isinstance(answer, str) else json.dumps(answer), tokens)
+
+
+def _parsed(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+_TYPES = {"string": "STRING", "integer": "INT64", "number": "FLOAT64", "boolean": "BOOL"}
+_OWN_COLUMNS = {"dq_index", "prompt", "full_response", "status"}
+_TOKENS = (
+    "COALESCE(JSON_VALUE(full_response, '$.usage_metadata.total_token_count'), "
+    "JSON_VALUE(full_response, '$.usageMetadata.totalTokenCount'))"
+)
+
+
+class BigQueryModelSettings(ChatSettings, name="bigquery"):
+    """A remote model called with AI.GENERATE_TABLE, inside the target's BigQuery project."""
+
+    model: str = Field(pattern=r"^([\w.:-]+\.)?\w+\.\w+$")
+    """A remote model, as [project.]dataset.name."""
+
+    needs_warehouse = "bigquery"
+
+    def open(self, warehouse: Warehouse, schema: str) -> ChatModel:
+        return _GenerateTable(self, warehouse)
+
+
+class _GenerateTable(WarehouseModel):
+    def _statement(self, prompts: Mapping[int, str], schema: Schema) -> str:
+        if taken := _OWN_COLUMNS & set(schema["properties"]):
+            raise ValueError(f"AI.GENERATE_TABLE has a column of its own called {min(taken)}")
+        fields = ", ".join(f"`{name}` AS `{name}`" for name in schema["properties"])
+        rows = ", ".join(
+            f"STRUCT({index} AS dq_index, {prompt} AS prompt)" for index, prompt in prompts.items()
+        )
+        return (
+            f"SELECT dq_index, TO_JSON_STRING(STRUCT({fields})) AS reply, status, "
+            f"{_TOKENS} AS tokens FROM AI.GENERATE_TABLE(MODEL `{self._settings.model}`, "
+            f"(SELECT dq_index, prompt FROM UNNEST([{rows}])), "
+            f"STRUCT({self._literal(_fields(schema))} AS output_schema, 0.0 AS temperature))"
+        )
+
+    def _outcome(self, row: Row) -> Reply | RowError:
+        reply, status, tokens = row
+        if status:
+            return RowError(status, retryable="A retryable error occurred" in status)
+        empty = all(value is None for value in json.loads(reply).values())
+        return Reply("" if empty else reply, int(tokens or 0))
+
+
+def _fields(schema: Schema) -> str:
+    return ", ".join(f"{name} {_type(part)}" for name, part in schema["properties"].items())
+
+
+def _type(schema: Schema) -> str:
+    if schema["type"] == "object":
+        return f"STRUCT<{_fields(schema)}>"
+    if schema["type"] == "array":
+        return f"ARRAY<{_type(schema['items'])}>"
+    return _TYPES[schema["type"]]

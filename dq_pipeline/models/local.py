@@ -3,14 +3,56 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
+from pydantic import Field
+
+from dq_pipeline.config.errors import missing_extra
 from dq_pipeline.config.names import without_accents
-from dq_pipeline.models.base import Assessment, Case, Model, ModelUnavailable, Question, Reply, Task
-from dq_pipeline.models.mentions import spellings_in
-from dq_pipeline.models.pretrained import PretrainedSettings
+from dq_pipeline.models.base import (
+    Assessment,
+    Case,
+    Model,
+    ModelSettings,
+    ModelUnavailable,
+    Question,
+    Reply,
+    Task,
+    spellings_in,
+)
 from dq_pipeline.warehouse.base import Warehouse
+
+
+class PretrainedSettings(ModelSettings):
+    model: str = Field(min_length=1)
+    """A Hugging Face model name, or a folder."""
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    """How many threads torch may use in this process. Default: one for each core."""
+
+    is_hosted = False
+
+    @property
+    def language_model(self) -> str:
+        return self.model
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        try:
+            import torch
+            import transformers
+
+            transformers.logging.set_verbosity_error()
+            transformers.logging.disable_progress_bar()
+            if self.threads:
+                torch.set_num_threads(self.threads)
+            yield
+        except ModuleNotFoundError:
+            raise ModelUnavailable(missing_extra("local", f"Model type `{self.type}`")) from None
+        except (OSError, ValueError) as error:
+            raise ModelUnavailable(f"cannot be loaded: {str(error).splitlines()[0]}") from None
+
 
 SHORTLIST = 8
 MAX_TOKENS = 512
@@ -67,7 +109,7 @@ def _in_batches(
 
     An input that is too long gives None, as truncating could cut off the part that decides.
     """
-    fitting = (at for at, one in enumerate(tokens) if len(one) <= MAX_TOKENS)
+    fitting = (at for at, ids in enumerate(tokens) if len(ids) <= MAX_TOKENS)
     waiting, results = sorted(fitting, key=lambda at: -len(tokens[at])), dict[int, Result]()
     while waiting:
         size = max(1, _TOKENS_AT_ONCE // (len(tokens[waiting[0]]) * copies))
@@ -109,14 +151,16 @@ class _Transformer(Model):
         """Yield each text's support by value. The dict is empty if the text is too long."""
         pairs = list(dict.fromkeys((text, value) for text, values in choices for value in values))
         scores = self._entailed(task, [(text, task.claim_for(value)) for text, value in pairs])
-        found = {pair: one for pair, one in zip(pairs, scores, strict=True) if one is not None}
+        found = {
+            pair: number for pair, number in zip(pairs, scores, strict=True) if number is not None
+        }
         for text, values in choices:
             fits = all((text, value) in found for value in values)
             yield {value: found[text, value] for value in values} if fits else {}
 
     def _replies(self, task: Task, choices: Sequence[Choice]) -> Iterator[Reply]:
         for support in self._supports(task, choices):
-            score, value = max(((one, v) for v, one in support.items()), default=(0.0, ""))
+            score, value = max(((number, v) for v, number in support.items()), default=(0.0, ""))
             weak = f'At best the text supports "{task.claim_for(value)}", at {score:.2f}.'
             reason = weak if support else _TOO_LONG
             yield Reply.of(value) if score >= 0.5 else Reply.abstention(reason)
@@ -128,7 +172,7 @@ class _Transformer(Model):
 def _assessment(task: Task, value: str, support: Mapping[str, float]) -> Assessment:
     if not support:
         return Assessment(0.0, _TOO_LONG)
-    score, rivals = support[value], ((one, v) for v, one in support.items() if v != value)
+    score, rivals = support[value], ((number, v) for v, number in support.items() if v != value)
     rival_score, rival = max(rivals, default=(0.0, None))
     reason = f'The text supports "{task.claim_for(value)}" at {score:.2f}'
     reason += f", and {rival} at {rival_score:.2f}." if rival else "."
@@ -169,15 +213,20 @@ class _TextToText(_Transformer):
         """
         text, values = choice
         written = spellings_in(text, value, task.aliases)
-        absent = [one for one in values if not spellings_in(text, one, task.aliases)]
+        absent = [value for value in values if not spellings_in(text, value, task.aliases)]
         swapped = [
-            (text.replace(w, one), [one]) for w in written[:1] for one in absent[:_STAND_INS]
+            (text.replace(w, stand_in), [stand_in])
+            for w in written[:1]
+            for stand_in in absent[:_STAND_INS]
         ]
         return any(odds.get(None, 1) > _DOUBT for odds in self._answers(task, swapped))
 
     def _answers(self, task: Task, choices: Sequence[Choice]) -> Iterator[dict[str | None, float]]:
         """Yield the chance of each value and of None. The dict is empty if the text is too long."""
-        template, meanings = task.template("local_fill"), [_options(task, *one) for one in choices]
+        template, meanings = (
+            task.template("local_fill"),
+            [_options(task, *choice) for choice in choices],
+        )
         prompts = [template.safe_substitute(text=t, question=task.question) for t, _ in choices]
         found = self._likelihoods(prompts, [list(meaning) for meaning in meanings])
         for meaning, likelihoods in zip(meanings, found, strict=True):
@@ -190,7 +239,7 @@ class _TextToText(_Transformer):
         template = task.template("local_judge")
         prompts = [template.safe_substitute(text=text, claim=claim) for text, claim in pairs]
         found = self._likelihoods(prompts, [["yes", "no"]] * len(prompts))
-        return [one[0] if one else None for one in found]
+        return [options[0] if options else None for options in found]
 
     def _likelihoods(
         self, prompts: Sequence[str], options: Sequence[Sequence[str]]
@@ -201,7 +250,7 @@ class _TextToText(_Transformer):
 
         def run(batch: list[int]) -> list[list[float]]:
             asked = self._padded([prompts[at] for at in batch])
-            answers = self._padded([one for at in batch for one in options[at]])
+            answers = self._padded([option for at in batch for option in options[at]])
             rows = [row for row, at in enumerate(batch) for _ in options[at]]
             read = self._network.get_encoder()(**asked).last_hidden_state
             logits = self._network(
@@ -213,7 +262,7 @@ class _TextToText(_Transformer):
             chosen = logits.log_softmax(-1).gather(-1, answers["input_ids"].unsqueeze(-1))
             totals = (chosen.squeeze(-1) * answers["attention_mask"]).sum(-1)
             sizes = [len(options[at]) for at in batch]
-            return [one.softmax(0).tolist() for one in totals.split(sizes)]
+            return [scores.softmax(0).tolist() for scores in totals.split(sizes)]
 
         tokens = [self._tokenizer(prompt)["input_ids"] for prompt in prompts]
         return _in_batches(tokens, run, copies=max(map(len, options), default=1))

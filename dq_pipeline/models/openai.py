@@ -100,7 +100,9 @@ class _Endpoint(ChatModel):
                 return await self._ask(client, request)
 
         with start_blocking_portal() as portal, portal.wrap_async_context_manager(client):
-            places = {portal.start_task_soon(ask, one): at for at, one in enumerate(requests)}
+            places = {
+                portal.start_task_soon(ask, request): at for at, request in enumerate(requests)
+            }
             try:
                 for done in as_completed(places):
                     yield places[done], done.result()
@@ -195,8 +197,10 @@ def _as_sent(schema: Any) -> Any:
     """A strict `enum` may not hold what JSON escapes. The reply is validated against it anyway."""
     if not isinstance(schema, dict):
         return schema
-    is_refused = any(re.search(r'["\\\x00-\x1f]', str(one)) for one in schema.get("enum", ()))
-    return {key: _as_sent(one) for key, one in schema.items() if not (is_refused and key == "enum")}
+    is_refused = any(re.search(r'["\\\x00-\x1f]', str(choice)) for choice in schema.get("enum", ()))
+    return {
+        key: _as_sent(part) for key, part in schema.items() if not (is_refused and key == "enum")
+    }
 
 
 def _read(body: bytes) -> Reply | Failure:

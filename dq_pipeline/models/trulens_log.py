@@ -11,8 +11,8 @@ from pydantic import SecretStr, ValidationInfo, field_validator
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.config.progress import announce
 from dq_pipeline.config.settings import Settings
+from dq_pipeline.config.terminal import announce
 from dq_pipeline.models.cache import VERDICTS, Verdict
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.spool import spool
@@ -116,7 +116,7 @@ def _erase(
         spans = session.scalars(own).all()
         erased = {
             attributes[Span.RECORD_ID]
-            for attributes in (one.record_attributes for one in spans)
+            for attributes in (span.record_attributes for span in spans)
             for name in (Span.RECORD_ROOT.INPUT, Span.RECORD_ROOT.OUTPUT)
             if isinstance(text := attributes.get(name), str) and is_erased(text)
         }
@@ -140,16 +140,22 @@ def _write(url: Any, pipeline: str, pages: Iterator[Sequence[Verdict]]) -> datet
     event_id, latest = database.orm.Event.event_id, datetime.min
     apps: dict[tuple[str, str], Any] = {}
     for verdicts in pages:
-        for name, judge in {(one.column_name, one.judge) for one in verdicts} - set(apps):
+        for name, judge in {(verdict.column_name, verdict.judge) for verdict in verdicts} - set(
+            apps
+        ):
             about = {"app_name": f"{pipeline}.{name}", "app_version": judge}
             apps[name, judge] = AppDefinition(**about, root_class=None, app={})
             database.insert_app(apps[name, judge])
-        events = [e for one in verdicts for e in _events(apps[one.column_name, one.judge], one)]
+        events = [
+            e
+            for verdict in verdicts
+            for e in _events(apps[verdict.column_name, verdict.judge], verdict)
+        ]
         with database.session.begin() as session:
-            ids = [one.event_id for one in events]
+            ids = [event.event_id for event in events]
             present = set(session.scalars(select(event_id).where(event_id.in_(ids))))
-        database.insert_events([one for one in events if one.event_id not in present])
-        latest = max(latest, *(one.judged_at for one in verdicts))
+        database.insert_events([event for event in events if event.event_id not in present])
+        latest = max(latest, *(verdict.judged_at for verdict in verdicts))
     return latest
 
 
@@ -190,6 +196,6 @@ def _events(app: Any, verdict: Verdict) -> Iterator[Any]:
     }
     yield span(evaluation, "", Span.SpanType.EVAL_ROOT, metric | score)
     arguments = {"text": verdict.input_text, "value": verdict.value, "rival": verdict.rival or ""}
-    details = {f"{Span.CALL.KWARGS}.{name}": one for name, one in arguments.items()}
+    details = {f"{Span.CALL.KWARGS}.{name}": argument for name, argument in arguments.items()}
     reason = {Span.EVAL.SCORE: verdict.score, Span.EVAL.EXPLANATION: verdict.reason}
     yield span(call, evaluation, Span.SpanType.EVAL, metric | details | reason)

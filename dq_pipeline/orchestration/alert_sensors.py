@@ -10,14 +10,11 @@ from uuid import uuid4
 import dagster as dg
 from pydantic import BaseModel
 
-from dq_pipeline.alerts.heartbeat import beat
-from dq_pipeline.alerts.incidents import DestinationState, Incidents
-from dq_pipeline.alerts.message import Message
+from dq_pipeline.alerts.incidents import DestinationState, Incidents, Message
 from dq_pipeline.config.errors import ConfigError, DqError
-from dq_pipeline.orchestration.dead_runs import note_dead_runs
-from dq_pipeline.orchestration.records import EventLogRecords, HealthRecord
-from dq_pipeline.project.destination import Destination
+from dq_pipeline.orchestration.records import EventLogRecords, HealthRecord, note_dead_runs
 from dq_pipeline.project.project import Project
+from dq_pipeline.project.target import Destination
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.upgrade.incidents import take_over
 
@@ -100,9 +97,12 @@ def recent_alerts(records: EventLogRecords) -> list[tuple[str, str, str]]:
 
 
 def _heartbeat(project: Project, log: Logger) -> str:
+    if not project.target.heartbeat:
+        return ""
+    from dq_pipeline.alerts.delivery import beat  # Apprise is slow to import.
+
     try:
-        if project.target.heartbeat:
-            beat(project.target.heartbeat)
+        beat(project.target.heartbeat)
     except DqError as error:
         log.error("The heartbeat was not taken: %s.", error)
         return f" heartbeat: {error}."
@@ -148,8 +148,7 @@ class _Channel:
         name, url, outbox = self._destination.name, self._destination.url, self._state.outbox
         if not outbox:
             return f"{name}: 0 sent, 0 waiting."
-        from dq_pipeline.alerts.delivery import send  # Apprise is slow to import.
-        from dq_pipeline.alerts.outbox import deliver
+        from dq_pipeline.alerts.delivery import deliver, send  # Apprise is slow to import.
 
         def to_log(message: Message) -> None:
             log.warning("%s\n%s", message.title, message.body)

@@ -11,17 +11,16 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 
 from dq_pipeline.checks.base import Check, Unit
-from dq_pipeline.checks.formatting import Format, figure, percent, percentage, rounded
-from dq_pipeline.checks.limits import Anomaly
+from dq_pipeline.checks.limits import Anomaly, Format, figure, percent, percentage, rounded
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.series import Series
 from dq_pipeline.orchestration.metadata import Metadata, code_block, table_of
 from dq_pipeline.orchestration.partitions import partitions_of
 from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.report.charts import line_chart, paired_bar_chart
 from dq_pipeline.run.results import StageResult
 from dq_pipeline.state.records import Stage
-from dq_pipeline.tools.charts import line_chart, paired_bar_chart
 
 _SQL_LENGTH = 20_000
 _GROUPS_SHOWN = 50
@@ -131,7 +130,7 @@ def _result_metadata(check: Check, groups: Sequence[Result]) -> dict[str, Any]:
         chart = paired_bar_chart("Share of rows (%)", ("now", "before"), percents)
         figures["distributions"] = dg.MetadataValue.md(chart.markdown())
     if worst.group is not None:
-        rows = ((one.group, one.status, one.message) for one in groups[:_GROUPS_SHOWN])
+        rows = ((result.group, result.status, result.message) for result in groups[:_GROUPS_SHOWN])
         figures["groups"] = table_of(("group", "status", "finding"), rows)
     if query := worst.query:
         text = query if len(query) <= _SQL_LENGTH else f"{query[:_SQL_LENGTH]} …"
@@ -144,7 +143,7 @@ def _result_metadata(check: Check, groups: Sequence[Result]) -> dict[str, Any]:
 def _band_metadata(series: Series, limit: Anomaly, shown: Format) -> dict[str, Any]:
     points, bands = series.points[-_POINTS_SHOWN:], series.bands(limit)[-_POINTS_SHOWN:]
     labels = [f"{point.at:%Y-%m-%d %H:%M}".removesuffix(" 00:00") for point in points]
-    values = [one.value for one in points]
+    values = [point.value for point in points]
     chart = line_chart("History and expected band", labels, values, bands, shown)
     ends = zip(("expected_from", "expected_to"), bands[-1] or (), strict=False)
     return {

@@ -4,21 +4,22 @@ from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
-from dq_pipeline.alerts.health import BLOCKED, Role, StepOutcome
-from dq_pipeline.alerts.problem import STEP, Problem
+from dq_pipeline.alerts.health import BLOCKED, STEP, Problem, Role, StepOutcome
 from dq_pipeline.checks.base import Check
-from dq_pipeline.config.progress import announce
+from dq_pipeline.config.terminal import announce
 from dq_pipeline.orchestration.asset_checks import check_events, check_specs
 from dq_pipeline.orchestration.keys import Keys, source_checks_step
 from dq_pipeline.orchestration.metadata import (
     Metadata,
     asset_metadata,
+    code_version_of,
     cost_metadata,
+    data_version_of,
     last_materialization,
     latest_results,
+    owners_of,
 )
 from dq_pipeline.orchestration.partitions import partitions_of
-from dq_pipeline.orchestration.provenance import code_version_of, data_version_of, owners_of
 from dq_pipeline.orchestration.resources import (
     RESOURCE_KEY,
     StepContext,
@@ -26,7 +27,7 @@ from dq_pipeline.orchestration.resources import (
     failure,
     session_of,
 )
-from dq_pipeline.orchestration.schedules import freshness_policy
+from dq_pipeline.orchestration.triggers import freshness_policy
 from dq_pipeline.project.lineage import Place
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project

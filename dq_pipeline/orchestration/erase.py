@@ -14,27 +14,24 @@ from dagster._core.storage.event_log.schema import (
 from dagster._core.storage.event_log.sql_event_log import SqlEventLogStorage
 
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.config.progress import tracked
-from dq_pipeline.orchestration.instance import dagster_home
+from dq_pipeline.config.terminal import tracked
+from dq_pipeline.erase.databases import erase_from_review, rewrite_json, vacuum
+from dq_pipeline.erase.redaction import Redaction
+from dq_pipeline.erase.rows import FoundRows, files_that_quote, find_rows, out_of_reach
+from dq_pipeline.erase.tables import Tables
+from dq_pipeline.erase.traces import Traces
+from dq_pipeline.fill.training import outdate_erased_samples
 from dq_pipeline.orchestration.keys import Keys, job_name
 from dq_pipeline.orchestration.overview import OVERVIEW
 from dq_pipeline.orchestration.records import RECORDS
-from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.orchestration.run import dagster_home, open_instance
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.repair.training import outdate_erased_samples
-from dq_pipeline.review.database import file_of
-from dq_pipeline.review.erasure import erase_from_review
 from dq_pipeline.review.service import open_reviews
+from dq_pipeline.review.store import file_of
 from dq_pipeline.run.session import writing
 from dq_pipeline.sources.erased_keys import Key
 from dq_pipeline.state.changeset import Changeset
-from dq_pipeline.tools.erase.databases import rewrite_json, vacuum
-from dq_pipeline.tools.erase.leftovers import files_that_quote, out_of_reach
-from dq_pipeline.tools.erase.redaction import Redaction
-from dq_pipeline.tools.erase.rows import FoundRows, find_rows
-from dq_pipeline.tools.erase.tables import Tables
-from dq_pipeline.tools.erase.traces import Traces
 
 _PROSE = (
     *("description", "text", "md_str", "message", "user_message"),
@@ -93,8 +90,8 @@ def _erase_beside_warehouse(project: Project, pipeline: Pipeline, traces: Traces
     files = [file] if file.exists() else []
     if trulens := project.target.trulens:
         files += trulens.erase(pipeline.name, redaction.is_theirs, redaction.of)
-    for one in files:
-        vacuum(one)
+    for path in files:
+        vacuum(path)
     (project.state_folder / "scan.duckdb").unlink(missing_ok=True)
 
 

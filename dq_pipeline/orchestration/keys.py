@@ -65,7 +65,7 @@ class Keys(NamedTuple):
         name, source = pipeline.name, pipeline.source
         prefix = [pipeline.schema_name] if pipeline.schema_name else []
         names = f"raw_{name}", name, "quality_results", "ai_fills", f"judged_{name}", "placeholders"
-        keys = {one: dg.AssetKey([*prefix, one]) for one in names}
+        keys = {name: dg.AssetKey([*prefix, name]) for name in names}
         if project.shares_schema(pipeline):
             keys["quality_results"] = dg.AssetKey([*prefix, name, "quality_results"])
         raw, *others = keys.values()

@@ -34,7 +34,9 @@ def wait_for_unfinished(
     instance: dg.DagsterInstance, project: Project, job: str
 ) -> dg.SkipReason | None:
     records = instance.get_run_records(dg.RunsFilter(job_name=job, statuses=_UNFINISHED))
-    runs = [one.dagster_run.run_id for one in records if is_on_target(one.dagster_run, project)]
+    runs = [
+        record.dagster_run.run_id for record in records if is_on_target(record.dagster_run, project)
+    ]
     return dg.SkipReason(f"Run {runs[0]} has not finished.") if runs else None
 
 

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 import dagster as dg
 
 from dq_pipeline.alerts.status import COLUMNS, PipelineStatus
-from dq_pipeline.checks.formatting import Format, byte_size, figure, percent, utc_time
+from dq_pipeline.checks.limits import Format, byte_size, figure, percent, utc_time
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.orchestration.alert_sensors import recent_alerts
-from dq_pipeline.orchestration.dead_runs import COMMAND_TAG
 from dq_pipeline.orchestration.keys import Keys
 from dq_pipeline.orchestration.metadata import Metadata, last_materialization, table_of
-from dq_pipeline.orchestration.records import EventLogRecords
+from dq_pipeline.orchestration.records import COMMAND_TAG, EventLogRecords
 from dq_pipeline.project.project import Project
-from dq_pipeline.tools.charts import bar_chart
+from dq_pipeline.report.charts import bar_chart
 
 OVERVIEW = dg.AssetSpec(
     "dq_overview",
@@ -49,7 +48,7 @@ def overview_sensor(read_project: Callable[[], Project]) -> dg.SensorDefinition:
             page = dg.AssetMaterialization(OVERVIEW.key, metadata=metadata)
             return _if_new(context, str(error), lambda: page)
         records = EventLogRecords(context.instance, project)
-        rows = [one.as_json() for one in records.statuses(time.time())]
+        rows = [status.as_json() for status in records.statuses(time.time())]
         facts = rows, recent_alerts(records)[:1]
         return _if_new(context, facts, lambda: overview(project, context.instance))
 
@@ -61,7 +60,7 @@ def overview(
 ) -> dg.AssetMaterialization:
     records = EventLogRecords(instance, project)
     rows = records.statuses(time.time())
-    problems = [(one.pipeline, problem) for one in rows for problem in one.problems]
+    problems = [(status.pipeline, problem) for status in rows for problem in status.problems]
     checks = [(name, problem) for name, problem in problems if problem.check]
     checks.sort(key=lambda pair: (not pair[1].is_error, pair[1].severity))
     others = [(name, problem) for name, problem in problems if not problem.check]
@@ -70,10 +69,10 @@ def overview(
         bar_chart(title, [label for label, _ in bars], [value for _, value in bars], shown)
         for title, bars, shown in charts.values()
     )
-    states = Counter(one.state for one in rows)
+    states = Counter(status.state for status in rows)
     metadata: Metadata = {
         "summary": f"{project.target_name}: {', '.join(f'{n} {s}' for s, n in states.items())}",
-        "pipelines": table_of(COLUMNS, (one.row() for one in rows)),
+        "pipelines": table_of(COLUMNS, (status.row() for status in rows)),
         "failures": table_of(
             ("pipeline", "what", "since", "why"),
             (
@@ -96,8 +95,8 @@ def overview(
             name: table_of(("of", title), ((label, shown(value)) for label, value in bars))
             for name, (title, bars, shown) in charts.items()
         },
-        "all_bytes_scanned": sum(one.health.bytes_scanned for one in rows),
-        "all_tokens": sum(one.health.tokens for one in rows),
+        "all_bytes_scanned": sum(status.health.bytes_scanned for status in rows),
+        "all_tokens": sum(status.health.tokens for status in rows),
     }
     return dg.AssetMaterialization(OVERVIEW.key, metadata=metadata, tags=tags)
 
@@ -149,4 +148,6 @@ def _rows(event: dg.AssetMaterialization | None, name: str) -> list[list[Any]]:
     table = event.metadata.get(name) if event else None
     if not isinstance(table, dg.TableMetadataValue):
         return []
-    return [[record.data[one.name] for one in table.schema.columns] for record in table.records]
+    return [
+        [record.data[column.name] for column in table.schema.columns] for record in table.records
+    ]

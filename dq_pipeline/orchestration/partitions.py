@@ -10,7 +10,7 @@ from dagster._core.storage.tags import (
 )
 
 from dq_pipeline.config.errors import ConfigError, DqError
-from dq_pipeline.config.progress import announce
+from dq_pipeline.config.terminal import announce
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.session import reading

@@ -10,12 +10,11 @@ from typing import NamedTuple, TypeVar, get_args
 import dagster as dg
 from pydantic import BaseModel
 
-from dq_pipeline.alerts.health import Health
-from dq_pipeline.alerts.problem import FILE
+from dq_pipeline.alerts.health import FILE, LOCATION, Health
 from dq_pipeline.alerts.status import PipelineStatus, State
-from dq_pipeline.orchestration.keys import Keys
-from dq_pipeline.project.broken import text_version
-from dq_pipeline.project.project import Project
+from dq_pipeline.orchestration.keys import Keys, job_name
+from dq_pipeline.orchestration.overlap import is_on_target
+from dq_pipeline.project.project import Project, text_version
 
 RECORDS = dg.AssetSpec(
     "dq_records",
@@ -115,8 +114,12 @@ class EventLogRecords:
             before_timestamp=ended,
         )
         events = self.instance.fetch_observations(wanted, _MOST_DURING_A_RUN).records
-        written = (_health_record(one) for one in events if _name(one).startswith(_health_name("")))
-        return [one for one in written if one.health.run_id == run.dagster_run.run_id]
+        written = (
+            _health_record(record)
+            for record in events
+            if _name(record).startswith(_health_name(""))
+        )
+        return [record for record in written if record.health.run_id == run.dagster_run.run_id]
 
     def _up_to_date(self, name: str, health: Health, now: float) -> Health:
         project = self.project
@@ -150,3 +153,65 @@ def _health_record(record: dg.EventLogRecord) -> HealthRecord:
     pipeline, _, target = _name(record).removeprefix(_health_name("")).partition("@")
     health = Health.model_validate(_content(record))
     return HealthRecord(record.storage_id, record.timestamp, target, pipeline, health)
+
+
+COMMAND_TAG = "dq/command"
+FAILURES_READ = "failures read"
+_FAILURES_PER_TICK = 50
+
+
+class SensorCursor(BaseModel):
+    since: float
+    place: int | None = None
+
+
+def tells_of_interruption(event: dg.DagsterEvent) -> bool:
+    is_end = event.event_type == dg.DagsterEventType.RUN_FAILURE
+    return is_end and "interrupted" in (event.message or "")
+
+
+def note_dead_runs(records: EventLogRecords, since: float, now: float) -> None:
+    """Add each such run to its pipelines' health. The first call looks back to `since`."""
+    stored = records.read(FAILURES_READ, SensorCursor)
+    cursor = stored or SensorCursor(since=since)
+    wanted = dg.RunStatusChangeRecordsFilter(
+        dg.DagsterEventType.RUN_FAILURE, after_timestamp=cursor.since, after_storage_id=cursor.place
+    )
+    failures = records.instance.fetch_run_status_changes(wanted, _FAILURES_PER_TICK, ascending=True)
+    for ending in failures.records:
+        for name in _unexplained_pipelines(records, ending):
+            with records.changing(name, now) as health:
+                is_known = LOCATION in health.problems
+                if not is_known and (health.last_publish or 0) < ending.timestamp:
+                    health.after_death(
+                        ending.run_id, ending.timestamp, ending.event_log_entry.message
+                    )
+        cursor.place = ending.storage_id
+    if failures.records or not stored:
+        records.write(FAILURES_READ, cursor)
+
+
+def _unexplained_pipelines(records: EventLogRecords, ending: dg.EventLogRecord) -> Iterator[str]:
+    """Yield the pipelines that the run should have finished, and left with no reported cause."""
+    instance, project = records.instance, records.project
+    record = instance.get_run_record_by_id(ending.run_id)
+    if record is None or not is_on_target(run := record.dagster_run, project):
+        return
+    event = ending.event_log_entry.get_dagster_event()
+    if COMMAND_TAG in run.tags and tells_of_interruption(event):
+        return  # Ctrl-C.
+    ends = {
+        Keys.of(project, pipeline).last(pipeline): name
+        for name, pipeline in project.pipelines.items()
+    }
+    if run.asset_selection or run.asset_check_selection:
+        planned = {name for key, name in ends.items() if key in (run.asset_selection or ())}
+    else:
+        planned = {name for name in project.pipelines if run.job_name == job_name(name)}
+        entries = (record.asset_entry for record in instance.get_asset_records(list(ends)))
+        planned |= {ends[entry.asset_key] for entry in entries if entry.last_run_id == run.run_id}
+    reported = records.of_run(record, ending.timestamp) if planned else []
+    if all(record.target == project.target_name for record in reported):
+        yield from planned - {
+            record.pipeline for record in reported if record.health.run_is_explained
+        }

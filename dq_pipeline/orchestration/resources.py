@@ -8,8 +8,7 @@ from contextvars import ContextVar
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from dq_pipeline.alerts.health import StepOutcome
-from dq_pipeline.alerts.problem import Problem
+from dq_pipeline.alerts.health import Problem, StepOutcome
 from dq_pipeline.checks.sensitive import without_quoted_cells
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.orchestration.partitions import asked_for

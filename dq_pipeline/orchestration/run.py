@@ -1,8 +1,10 @@
-"""Running pipelines through Dagster, in this process."""
+"""Running pipelines through Dagster in this process, and where Dagster keeps its state."""
 
 import logging
+import os
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from uuid import uuid4
 
 import dagster as dg
@@ -10,18 +12,46 @@ from filelock import FileLock
 from sqlalchemy.exc import OperationalError
 
 from dq_pipeline.alerts.status import PipelineStatus
-from dq_pipeline.config.errors import DqError
-from dq_pipeline.orchestration.dead_runs import COMMAND_TAG, tells_of_interruption
+from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.orchestration.definitions import project_definitions
-from dq_pipeline.orchestration.instance import dagster_home
 from dq_pipeline.orchestration.keys import job_name
+from dq_pipeline.orchestration.overlap import QUEUE_TAG
 from dq_pipeline.orchestration.overview import overview
 from dq_pipeline.orchestration.partitions import Tags, single_partition, tags_of_runs
-from dq_pipeline.orchestration.records import EventLogRecords
+from dq_pipeline.orchestration.records import COMMAND_TAG, EventLogRecords, tells_of_interruption
 from dq_pipeline.orchestration.resources import FULL_REFRESH_TAG, collecting
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.run.accept import release
 from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, RunReport
+from dq_pipeline.run.session import reading
+from dq_pipeline.run.stages import held_partitions
+
+# "nux" is the newsletter form that covers the UI on a first visit.
+_SETTINGS = f"""\
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+concurrency:
+  runs:
+    tag_concurrency_limits:
+      - {{key: {QUEUE_TAG}, value: {{applyLimitPerUniqueValue: true}}, limit: 1}}
+"""
+
+
+def dagster_home(project: Project) -> Path:
+    if chosen := os.environ.get("DAGSTER_HOME"):
+        home = Path(chosen).expanduser().resolve()
+        if not home.is_dir():
+            raise ConfigError(f"DAGSTER_HOME is {home}, which is not a folder.")
+        return home
+    settings = project.state_folder / "dagster.yaml"
+    if not settings.exists():
+        settings.parent.mkdir(exist_ok=True)
+        settings.write_text(_SETTINGS, encoding="utf-8")
+    return project.state_folder
+
 
 # Dagster's capture of output would hide the terminal from the progress bars.
 _UNCAPTURED = {
@@ -129,3 +159,19 @@ def _was_interrupted(result: dg.ExecuteInProcessResult) -> bool:
     if errors:
         return any(error and error.cls_name in _INTERRUPTS for error in errors)
     return any(map(tells_of_interruption, result.all_events))
+
+
+def accept_partitions(project: Project, pipeline: Pipeline, names: Sequence[str]) -> list[str]:
+    """Release the held partitions, whose next run ends their problems; end the others' now."""
+    with reading(project, pipeline) as session:
+        held = held_partitions(session)
+    with open_instance(project) as instance:
+        records = EventLogRecords(instance, project)
+        problems = records.health(pipeline.name, time.time()).problems.values()
+        unheld = {p.partition for p in problems if p.partition in names} - held.keys()
+        others = [name for name in names if name not in unheld]
+        released = release(project, pipeline, others) if others else []
+        with records.changing(pipeline.name, time.time()) as health:
+            ended = [p for p in health.problems.values() if p.partition in unheld]
+            health.forget(ended)
+    return [*released, *(f"{p.subject}: {p.finding}" for p in ended)]

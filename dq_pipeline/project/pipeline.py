@@ -1,4 +1,4 @@
-"""A pipeline file."""
+"""A pipeline file: its settings, the checks that they bring, and whether they fit together."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,21 +9,204 @@ from typing import Annotated, Any, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
+from dq_pipeline.audit.certificate import fewest_labels
+from dq_pipeline.checks import built_in
 from dq_pipeline.checks.base import AnyCheck, Check, Unit
-from dq_pipeline.checks.limits import Tolerance
+from dq_pipeline.checks.built_in import DependenciesHold
+from dq_pipeline.checks.drift import Drift
+from dq_pipeline.checks.limits import Allowance, Tolerance
+from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Window
-from dq_pipeline.clean.settings import Cleaning, RepairRules
-from dq_pipeline.config.names import name_key
+from dq_pipeline.checks.sensitive import mentions, reads_sensitive
+from dq_pipeline.checks.value_rules import AcceptedValues
+from dq_pipeline.clean.cells import type_check_name
+from dq_pipeline.clean.settings import Cleaning, RepairRules, ValueList
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.config.settings import Duration, OneOrMore, mistake
 from dq_pipeline.config.yaml_file import YamlFile
-from dq_pipeline.project.built_in_checks import built_in_checks
-from dq_pipeline.project.consistency import attach_and_validate
+from dq_pipeline.fill.grade import PrecisionCertified
+from dq_pipeline.fill.stage import ModelsAnswer
+from dq_pipeline.placeholders.stage import NoNewPlaceholders
 from dq_pipeline.project.schedule import Trigger
-from dq_pipeline.project.sensitive import seen_in_repair, with_derived
+from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
 from dq_pipeline.publish.views import View
-from dq_pipeline.sources.partitions import Partitions
+from dq_pipeline.sources.partitions import NO_PARTITION, Partitions
 from dq_pipeline.state.records import Stage
+
+
+def with_derived(
+    columns: Mapping[str, RepairRules], marked: Mapping[str, bool | None], dialect: str
+) -> list[str]:
+    """Lists the columns marked `sensitive`, and the unmarked ones that are made from them."""
+    found = [name for name in columns if marked[name]]
+    unmarked = [name for name in columns if marked[name] is None] if found else []
+    while derived := [
+        name
+        for name in unmarked
+        if name not in found
+        and any(find_name(n, found) for n in _made_from(columns[name], dialect))
+    ]:
+        found += derived
+    return found
+
+
+def _made_from(rules: RepairRules, dialect: str) -> Iterator[str]:
+    yield from (name for place, name in rules.names_read(dialect) if place in rules.expressions)
+    if fill := rules.fill:
+        yield from filter(None, [fill.copied_from])
+        yield from fill.sources if fill.extract else ()
+
+
+def seen_in_repair(name: str, rules: RepairRules, dialect: str) -> list[str]:
+    """The columns that a reviewer has to see to settle a cell of this one."""
+    within = rules.values.within if isinstance(rules.values, ValueList) else ()
+    return [name, *within, *(name_read for _, name_read in rules.names_read(dialect))]
+
+
+def seen_by_models(name: str, rules: RepairRules) -> list[str]:
+    """The columns whose cells a model is shown when it repairs this one."""
+    fill = rules.fill
+    read = (fill.sources or [*filter(None, [fill.copied_from])]) if fill else []
+    return [name, *read] if read or rules.standardize else []
+
+
+def built_in_checks(pipeline: "Pipeline") -> Iterator[tuple[Stage, Check]]:
+    """Yield each check with the stage that runs it."""
+    columns = pipeline.columns.values()
+    yield from (("raw", check) for check in _source_checks(pipeline))
+    for name, rules in pipeline.columns.items():
+        if rules.type not in (None, "text"):
+            type_check = built_in.TypeHolds(name=type_check_name(name), quarantine=True)
+            yield "clean", type_check.attach(name)
+    if pipeline.corrections:
+        yield "clean", built_in.CorrectionsApply(name="corrections_apply")
+    if pipeline.scan:
+        yield "scan", NoNewPlaceholders(name="no_new_placeholders", stage="raw")
+    if any(rule.by for rules in columns for rule in rules.repair):
+        yield "clean", DependenciesHold(name="dependencies_hold")
+    if any(rules.fill or rules.standardize for rules in columns):
+        yield "fills", ModelsAnswer(name="models_answer", stage="judged")
+        yield "judged", NoUnjudgedValues(name="no_unjudged_values", stage="judged", block=True)
+    if any(rules.fill and rules.fill.min_precision for rules in columns):
+        yield "fills", PrecisionCertified(name="precision_certified", stage="judged")
+    if pipeline.publishes:
+        yield "judged", RowBalance(name="row_balance", stage="judged", block=True)
+
+
+def _source_checks(pipeline: "Pipeline") -> Iterator[Check]:
+    source = pipeline.source
+    if pipeline.partitions:
+        yield built_in.NoPartition(name=NO_PARTITION, stage="raw")
+    if not source.files:
+        yield built_in.SourceReadable(name="source_readable", stage="raw", block=not source.tables)
+        return
+    yield built_in.FilesReadable(name="files_readable", stage="raw")
+    if pipeline.columns:
+        headers = {name: [name, *rules.also_named] for name, rules in pipeline.columns.items()}
+        optional = pipeline.may_be_missing
+        yield built_in.ColumnsPresent(
+            name="columns_present",
+            stage="raw",
+            mode=source.mode,
+            required={name: headers[name] for name in headers if name not in optional},
+            optional={name: headers[name] for name in headers if name in optional},
+        )
+    if source.mode != "append":
+        yield built_in.DeliverySize(name="delivery_size", stage="raw", block=True, mode=source.mode)
+    if source.mode == "snapshot":
+        yield built_in.SnapshotCounts(name="snapshot_counts", stage="raw")
+    yield built_in.UnparsedLine(name=built_in.UNPARSED_LINE, stage="raw", warn=Allowance(0))
+
+
+def attach_and_validate(pipeline: "Pipeline") -> None:
+    """Attach each check to its column or the table, and raise the first mistake found."""
+    _refuse_conflicting_columns(pipeline)
+    _refuse_misplaced_partitions(pipeline)
+    if pipeline.keep_superseded is not None and not pipeline.source.files:
+        raise mistake("only the rows of files are kept once superseded", "keep_superseded")
+    _attach_checks(pipeline)
+    _refuse_sensitive_leaks(pipeline)
+
+
+def _refuse_conflicting_columns(pipeline: "Pipeline") -> None:
+    claimed: dict[str, str] = {}
+    for name, rules in pipeline.columns.items():
+        for header in (name, *rules.also_named):
+            if claimed.setdefault(name_key(header), name) != name:
+                problem = f"'{header}' already means column '{claimed[name_key(header)]}'"
+                raise mistake(problem, "columns", name)
+        if rules.fill and name_key(name) in map(name_key, rules.fill.columns_read):
+            raise mistake("a column cannot be filled from itself", "columns", name, "fill")
+        if any(find_name(name, rule.keys) for rule in rules.repair):
+            raise mistake("a column cannot be repaired by itself", "columns", name, "repair")
+        within = rules.values.within if isinstance(rules.values, ValueList) else {}
+        if rules.is_repaired and (
+            group := find_name(next(iter(within), ""), pipeline.repaired_columns)
+        ):
+            problem = f"'{group}' narrows this column, so their repairs could contradict each other"
+            raise mistake(f"{problem}. Repair only one of them.", "columns", name)
+
+
+def _refuse_sensitive_leaks(pipeline: "Pipeline") -> None:
+    sensitive = pipeline.sensitive_names
+    for place, check in pipeline.written_checks() if sensitive else ():
+        if mentions(check.by, sensitive):
+            raise mistake("`by` would name its groups after sensitive cells", *place)
+        learns = isinstance(check, Measure) and check.learns
+        if learns and check.gives_a_cell and reads_sensitive(check, sensitive):
+            raise mistake("`anomaly` would keep a history of sensitive cells", *place)
+    for name in pipeline.unreviewable:
+        if (fill := pipeline.columns[name].fill) and fill.min_precision:
+            problem = "its audit would show sensitive cells to reviewers"
+            raise mistake(problem, "columns", name, "fill", "min_precision")
+
+
+def _refuse_misplaced_partitions(pipeline: "Pipeline") -> None:
+    source, partitions = pipeline.source, pipeline.partitions
+    if partitions and source.tables:
+        raise mistake("`partitions` needs one `table`", "partitions")
+    if partitions and bool(source.files) != bool(partitions.file_name):
+        raise mistake("files give their date by `file_name`, and a table by `time`", "partitions")
+    if partitions and source.mode == "snapshot":
+        raise mistake("a snapshot replaces the whole table, so it has no partitions", "partitions")
+
+
+def _attach_checks(pipeline: "Pipeline") -> None:
+    typed: dict[str, str] = {}
+    for name in (n for n, rules in pipeline.columns.items() if rules.type not in (None, "text")):
+        if (other := typed.setdefault(type_check_name(name), name)) != name:
+            raise mistake(
+                f"its type check would have the same name as that of '{other}'. "
+                f'List it under another name with `also_named: ["{name}"]`.',
+                "columns",
+                name,
+            )
+    names = {check.name for _, check in built_in_checks(pipeline)}
+    for place, check in pipeline.written_checks():
+        subject = str(place[1]) if place[0] == "columns" else None
+        rules = pipeline.columns[subject] if subject else None
+        try:
+            check.attach(subject, bool(rules and rules.optional))
+        except ValueError as problem:
+            raise mistake(str(problem), *place) from None
+        if isinstance(check, AcceptedValues) and not (check.values or (rules and rules.values)):
+            raise mistake("give `values`, here or on the column", *place)
+        if isinstance(check, AcceptedValues) and rules and rules.standardize:
+            check.prefer_final_values()
+        if pipeline.source.tables and check.by:
+            raise mistake("with `tables` each table is a group, so there is no `by`", *place)
+        if check.per == "delivery" and not pipeline.source.files:
+            raise mistake("only files are deliveries. For a table, use `partitions`.", *place)
+        if check.whole_table is False and not pipeline.partitions:
+            raise mistake("`whole_table: false` needs `partitions`", *place)
+        if isinstance(check, Drift) and not check.per and pipeline.unit_of(check) == "table":
+            ways = "`per: delivery`, a period with `time`, or `partitions`"
+            raise mistake(f"say what to compare: {ways}", *place)
+        if check.name in names:
+            raise mistake(f"two checks are called '{check.name}'. Give one a `name`.", *place)
+        names.add(check.name)
+
 
 IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
 OWN_TABLES = (
@@ -57,6 +240,15 @@ class Column(RepairRules):
     """Keep its cells out of Dagster, alerts, reports, review cards and hosted models.
     Default: only if they are copied, computed or extracted from such a column."""
     checks: OneOrMore[AnyCheck] = []
+
+    @model_validator(mode="after")
+    def _audit_can_certify(self) -> Self:
+        if (fill := self.fill) and fill.min_precision and fill.audit_size:
+            least = fewest_labels(fill.min_precision)
+            if fill.audit_size < least:
+                problem = f"this `min_precision` needs at least {least:,} draws"
+                raise mistake(problem, "fill", "audit_size")
+        return self
 
 
 class Pipeline(Cleaning):
@@ -133,7 +325,9 @@ class Pipeline(Cleaning):
         """The columns whose open cells nobody could settle without seeing a sensitive one."""
         columns = self.columns.items() if self.sensitive else ()
         return [
-            n for n, one in columns if self.is_any_sensitive(seen_in_repair(n, one, self.dialect))
+            n
+            for n, rules in columns
+            if self.is_any_sensitive(seen_in_repair(n, rules, self.dialect))
         ]
 
     def is_any_sensitive(self, names: Iterable[str]) -> bool:
@@ -151,7 +345,9 @@ class Pipeline(Cleaning):
     @property
     def asks_people(self) -> bool:
         return bool(
-            self.repaired_columns or self.scan or any(one.quarantines for one in self.all_checks)
+            self.repaired_columns
+            or self.scan
+            or any(check.quarantines for check in self.all_checks)
         )
 
     @property
@@ -203,7 +399,11 @@ class Pipeline(Cleaning):
     def column_names(self) -> dict[str, str]:
         """Maps the `name_key` of each name that a column has had to its current name."""
         columns = self.columns.items()
-        return {name_key(one): name for name, rules in columns for one in (name, *rules.also_named)}
+        return {
+            name_key(header): name
+            for name, rules in columns
+            for header in (name, *rules.also_named)
+        }
 
     def written_checks(self) -> Iterator[tuple[tuple[str | int, ...], Check]]:
         """Yield each check that the file lists, with its place in the file."""

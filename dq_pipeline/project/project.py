@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,16 +14,114 @@ from pydantic import Field
 
 from dq_pipeline.checks.base import CHECKS, kind_of_named
 from dq_pipeline.config.errors import ConfigError, nearest
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import slug
 from dq_pipeline.config.settings import OneOrMore, Settings
 from dq_pipeline.config.yaml_file import YamlFile
-from dq_pipeline.project.broken import BrokenPipeline
+from dq_pipeline.models.base import prompt_template
 from dq_pipeline.project.lineage import Lineage, own_tables, trace
-from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.pipeline import IDENTIFIER, Pipeline, seen_by_models
 from dq_pipeline.project.plugins import Plugins, load_plugins
-from dq_pipeline.project.prompts import read_prompts
-from dq_pipeline.project.sensitive import seen_by_models
 from dq_pipeline.project.target import Target
 from dq_pipeline.warehouse.base import WORK_PREFIX
+
+_TOP_LEVEL_KEY = re.compile(r"""^(\w+): *["']?([^"'#\n]*)""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class BrokenPipeline:
+    name: str
+    path: Path
+    error: str
+    owner: str | None
+    schema_name: str | None
+    is_named: bool
+    """False if the file gives no usable `name`, so that its file name stands in."""
+    tables: tuple[str, ...]
+    """The tables that the file seems to build, which other pipelines may still read."""
+
+    @classmethod
+    def read(cls, path: Path, error: str, known_as: str | None = None) -> "BrokenPipeline":
+        given = _salvaged_settings(path)
+        named = _identifier(known_as) or _identifier(given.get("name"))
+        name, owner = named or slug(path.stem) or "unnamed", given.get("owner")
+        tables = [f"judged_{name}"]
+        # A pipeline that monitors may have the name of its source, which is not its own table.
+        if re.search(r"\bfiles\b", str(given.get("source"))):
+            tables += [f"raw_{name}", name]
+        if isinstance(views := given.get("views"), dict):
+            tables += views
+        return cls(
+            name,
+            path,
+            error,
+            owner if isinstance(owner, str) else None,
+            _identifier(given.get("schema")),
+            is_named=bool(named),
+            tables=tuple(tables),
+        )
+
+    def with_unique_name(self, names: Collection[str]) -> "BrokenPipeline":
+        """Add a number to the pipeline's name if `names` already has that name."""
+        taken, name, number = {name.lower() for name in names}, self.name, 1
+        while name.lower() in taken:
+            number += 1
+            name = f"{self.name}_{number}"
+        return self if name == self.name else replace(self, name=name, tables=())
+
+
+def text_version(path: Path) -> str | None:
+    try:
+        return fingerprint(path.read_text(encoding="utf-8", errors="replace"))
+    except OSError:
+        return None
+
+
+def _salvaged_settings(path: Path) -> dict[str, Any]:
+    try:
+        return YamlFile(path).data
+    except ConfigError:
+        try:
+            text = path.read_text(encoding="utf-8-sig", errors="replace")
+        except OSError:
+            return {}
+        # The first of two equal keys is more likely the one that was there before the edit.
+        return {key: value.strip() for key, value in reversed(_TOP_LEVEL_KEY.findall(text))}
+
+
+def _identifier(given: object) -> str | None:
+    return given if isinstance(given, str) and IDENTIFIER.fullmatch(given) else None
+
+
+_NAMES = (
+    "chat_fill",
+    "chat_judge",
+    "chat_scan_propose",
+    "chat_scan_review",
+    "local_fill",
+    "local_judge",
+)
+
+
+def read_prompts(folder: Path) -> dict[str, Template]:
+    """Read the project's prompts, by name. Each must keep the built-in prompt's placeholders."""
+    prompts = {}
+    for path in sorted(folder.glob("[!.]*.txt")):
+        if path.stem not in _NAMES:
+            raise ConfigError(f"{path}: no prompt has this name. {nearest(path.stem, _NAMES)}")
+        try:
+            prompt = Template(path.read_text("utf-8-sig").strip())
+        except (OSError, UnicodeDecodeError) as error:
+            raise ConfigError(f"{path} cannot be read as UTF-8 text: {error}") from None
+        if not prompt.template:
+            raise ConfigError(f"{path} is empty. Delete it to use the built-in prompt.")
+        needed = sorted(prompt_template(path.stem).get_identifiers())
+        if not prompt.is_valid() or sorted(prompt.get_identifiers()) != needed:
+            listed = ", ".join(f"${name}" for name in needed) or "none"
+            raise ConfigError(f"{path}: its placeholders must be: {listed}. Write $$ for a $.")
+        prompts[path.stem] = prompt
+    return prompts
+
 
 PROJECT_FILE = "dq.yaml"
 
@@ -113,10 +211,14 @@ class Project:
         project = cls(
             root, name, chosen, pipelines, prompts, broken, plugins.versions, [*settings.targets]
         )
-        for listed in (one for destination in chosen.alerts for one in destination.pipelines):
+        for listed in (
+            pipeline for destination in chosen.alerts for pipeline in destination.pipelines
+        ):
             project = project if listed in project.names else project._with_misnamed(listed)
         for at, destination in enumerate(chosen.alerts if project.knows_all_names else ()):
-            for unknown in (one for one in destination.pipelines if one not in project.names):
+            for unknown in (
+                pipeline for pipeline in destination.pipelines if pipeline not in project.names
+            ):
                 problem = f"there is no pipeline '{unknown}'. {nearest(unknown, project.names)}"
                 raise file.error(problem, "targets", name, "alerts", at, "pipelines")
         return project
@@ -137,7 +239,7 @@ class Project:
     @property
     def knows_all_names(self) -> bool:
         """False if a broken file gives no name, so that it may hold a pipeline that seems gone."""
-        return all(one.is_named for one in self.broken.values())
+        return all(broken.is_named for broken in self.broken.values())
 
     def owner_of(self, name: str) -> str | None:
         pipeline = self.pipelines.get(name) or self.broken.get(name)
@@ -145,10 +247,12 @@ class Project:
 
     def raise_if_broken(self) -> None:
         if self.broken:
-            raise ConfigError("\n".join(dict.fromkeys(one.error for one in self.broken.values())))
+            raise ConfigError(
+                "\n".join(dict.fromkeys(broken.error for broken in self.broken.values()))
+            )
 
     def with_broken(self, pipeline: Pipeline, error: str) -> "Project":
-        others = {name: one for name, one in self.pipelines.items() if one is not pipeline}
+        others = {name: other for name, other in self.pipelines.items() if other is not pipeline}
         broken = {pipeline.name: BrokenPipeline.read(pipeline.path, error)}
         return replace(self, pipelines=others, broken=self.broken | broken)
 
@@ -158,7 +262,9 @@ class Project:
         Otherwise a typo in one pipeline's `name` would stop the whole project.
         """
         files: list[Pipeline | BrokenPipeline] = [*self.pipelines.values(), *self.broken.values()]
-        listed = {one for destination in self.target.alerts for one in destination.pipelines}
+        listed = {
+            pipeline for destination in self.target.alerts for pipeline in destination.pipelines
+        }
         file = next((f for f in files if f.path.stem == name and f.name not in listed), None)
         if file is None:
             return self
@@ -167,8 +273,10 @@ class Project:
             error = str(YamlFile(file.path).error(problem, "name"))
         else:
             error = file.error
-        pipelines = {key: one for key, one in self.pipelines.items() if one is not file}
-        broken = {key: one for key, one in self.broken.items() if one is not file}
+        pipelines = {
+            key: pipeline for key, pipeline in self.pipelines.items() if pipeline is not file
+        }
+        broken = {key: broken for key, broken in self.broken.items() if broken is not file}
         misnamed = BrokenPipeline.read(file.path, error, name)
         return replace(self, pipelines=pipelines, broken=broken | {misnamed.name: misnamed})
 
@@ -187,9 +295,9 @@ class Project:
     def _pipelines_per_schema(self) -> Counter[str]:
         # A monitor's keys and locks must not change because another's file has a mistake.
         sound = self.pipelines.values()
-        exclusive = {self.schema_of(one).lower() for one in sound if one.publishes}
-        broken = (self.schema_of(one).lower() for one in self.broken.values())
-        return Counter(self.schema_of(one).lower() for one in sound) + Counter(
+        exclusive = {self.schema_of(pipeline).lower() for pipeline in sound if pipeline.publishes}
+        broken = (self.schema_of(broken).lower() for broken in self.broken.values())
+        return Counter(self.schema_of(pipeline).lower() for pipeline in sound) + Counter(
             schema for schema in broken if schema not in exclusive
         )
 
@@ -200,10 +308,10 @@ class Project:
     def tables_seen_by(self, reader: Pipeline) -> dict[str, str]:
         """Map each way to write another pipeline's table to its `schema.name` on this target."""
         of_broken = {
-            written.lower(): f"{self.schema_of(one)}.{table}"
-            for one in self.broken.values()
-            for table in one.tables
-            for written in (table, f"{one.schema_name}.{table}" if one.schema_name else table)
+            written.lower(): f"{self.schema_of(broken)}.{table}"
+            for broken in self.broken.values()
+            for table in broken.tables
+            for written in (table, f"{broken.schema_name}.{table}" if broken.schema_name else table)
         }
         own = own_tables({reader.name: reader}).keys() | set(map(str.lower, reader.views))
         return {written: place for written, place in of_broken.items() if written not in own} | {
@@ -218,12 +326,16 @@ class Project:
             if name in self.broken:
                 raise ConfigError(self.broken[name].error)
             if name not in self.pipelines:
-                unnamed = [one.error for one in self.broken.values() if not one.is_named]
+                unnamed = [broken.error for broken in self.broken.values() if not broken.is_named]
                 problem = f"There is no pipeline '{name}'. {nearest(name, self.names)}"
                 raise ConfigError("\n".join([problem, *unnamed]))
             if partitioned and not self.pipelines[name].partitions:
                 raise ConfigError(f"{name} has no `partitions`, so it takes no --partition.")
-        every = [name for name, one in self.pipelines.items() if one.partitions or not partitioned]
+        every = [
+            name
+            for name, pipeline in self.pipelines.items()
+            if pipeline.partitions or not partitioned
+        ]
         if partitioned and not every:
             raise ConfigError("No pipeline has `partitions`, so there is no use for --partition.")
         return [self.pipelines[name] for name in self.lineage.edges if name in (names or every)]
@@ -281,7 +393,9 @@ def _read_pipelines(
     for namesakes in by_name.values():
         for file, pipeline in namesakes:
             try:
-                _claim_name(file, pipeline, [one for _, one in namesakes if one is not pipeline])
+                _claim_name(
+                    file, pipeline, [other for _, other in namesakes if other is not pipeline]
+                )
                 _check_name_lengths(file, pipeline, target)
                 _keep_from_hosted_models(file, pipeline, target)
                 _claim_schema(file, pipeline, target, schemas)
@@ -290,8 +404,8 @@ def _read_pipelines(
                 errors[file.path] = str(error)
     broken: dict[str, BrokenPipeline] = {}
     for path, problem in errors.items():
-        one = BrokenPipeline.read(path, problem).with_unique_name([*pipelines, *broken])
-        broken[one.name] = one
+        unloaded = BrokenPipeline.read(path, problem).with_unique_name([*pipelines, *broken])
+        broken[unloaded.name] = unloaded
     return pipelines, broken
 
 
@@ -305,7 +419,7 @@ def _check_name_lengths(file: YamlFile, pipeline: Pipeline, target: Target) -> N
 
 
 def _keep_from_hosted_models(file: YamlFile, pipeline: Pipeline, target: Target) -> None:
-    for model in (one for one in (*target.filler, *target.judge) if one.is_hosted):
+    for model in (model for model in (*target.filler, *target.judge) if model.is_hosted):
         for name, rules in pipeline.columns.items():
             for seen in (n for n in seen_by_models(name, rules) if pipeline.is_any_sensitive([n])):
                 problem = f"this would send the sensitive column '{seen}' to {model.label}"
@@ -315,8 +429,8 @@ def _keep_from_hosted_models(file: YamlFile, pipeline: Pipeline, target: Target)
 
 def _claim_name(file: YamlFile, pipeline: Pipeline, namesakes: Sequence[Pipeline]) -> None:
     """Of files with the same `name`, allow only the one named after it: the rest may be copies."""
-    named_so = [one for one in (pipeline, *namesakes) if one.path.stem == one.name]
-    if namesakes and [one.path for one in named_so] != [pipeline.path]:
+    named_so = [other for other in (pipeline, *namesakes) if other.path.stem == other.name]
+    if namesakes and [pipeline.path for pipeline in named_so] != [pipeline.path]:
         raise file.error(f"{namesakes[0].path} has the same name", "name")
 
 

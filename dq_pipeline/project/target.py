@@ -1,18 +1,74 @@
-"""A target in `dq.yaml`: where a project runs, and with which models."""
+"""A target in `dq.yaml`: where a project runs, with which models, and who is alerted."""
 
 import os
 import re
+from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from dq_pipeline.config.settings import Duration, OneOrMore, Settings, mistake
 from dq_pipeline.models.base import MODELS, ModelSettings
 from dq_pipeline.models.builtin import BuiltinSettings
 from dq_pipeline.models.trulens_log import TruLens
-from dq_pipeline.project.destination import Destination, with_names
 from dq_pipeline.warehouse.base import WAREHOUSES, WarehouseSettings
+
+Severity = Literal["warn", "fail"]
+
+
+class Destination(Settings):
+    url: SecretStr | None = None
+    """An Apprise URL. Without one, messages go to the log."""
+    name: str = ""
+    """Stands for it in logs, and keeps its incidents when the URL changes. Default: the scheme."""
+    severity: Severity = "warn"
+    """The least that it hears of."""
+    pipelines: OneOrMore[str] = []
+    """Default: all."""
+    cooldown: Duration = timedelta(hours=24)
+    """How long an open incident stays silent, unless it gets worse."""
+    row_data: bool = False
+    """Include failing rows, and errors that may quote cells."""
+
+    @field_validator("url")
+    @classmethod
+    def _has_a_scheme(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None and not re.fullmatch(r"[A-Za-z0-9]{1,32}://.+", url.get_secret_value()):
+            raise ValueError("expected an Apprise URL, such as slack://… or pagerduty://…")
+        return url
+
+    def covers(self, pipeline: str) -> bool:
+        return not self.pipelines or pipeline in self.pipelines
+
+
+def with_names(destinations: Sequence[Destination]) -> list[Destination]:
+    """Name each unnamed destination after its scheme: `slack`, `slack-2` and so on."""
+    schemes: Counter[str] = Counter()
+    named: dict[str, Destination] = {}
+    for at, destination in enumerate(destinations):
+        name = destination.name
+        if not name:
+            scheme = (
+                destination.url.get_secret_value().partition("://")[0].lower()
+                if destination.url
+                else "log"
+            )
+            schemes[scheme] += 1
+            name = scheme if schemes[scheme] == 1 else f"{scheme}-{schemes[scheme]}"
+        if name in named:
+            raise mistake(f"two destinations are called '{name}'. Give one another `name`.", at)
+        named[name] = destination.model_copy(update={"name": name})
+    return list(named.values())
+
 
 AnyModel = Annotated[ModelSettings, PlainValidator(MODELS.read)]
 
@@ -57,14 +113,14 @@ class Target(Settings):
     @property
     def chat_model(self) -> ModelSettings | None:
         """The first filler or judge that takes any prompt."""
-        return next((one for one in (*self.filler, *self.judge) if one.is_chat), None)
+        return next((model for model in (*self.filler, *self.judge) if model.is_chat), None)
 
     @model_validator(mode="after")
     def _judge_is_another_model(self) -> Self:
         if {*map(_bare_name, self.judge)} & {*map(_bare_name, self.filler)} - {None}:
             problem = "a model cannot judge its own answers. Choose one that is not a filler."
             raise mistake(problem, "judge")
-        if len({_bare_name(one) or one.label for one in self.judge}) < len(self.judge):
+        if len({_bare_name(model) or model.label for model in self.judge}) < len(self.judge):
             raise mistake("a model is listed twice. Each judge must be a different one.", "judge")
         return self
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from dq_pipeline.cells.changes import changed_cells
-from dq_pipeline.cells.precedence import CellChange, Cells, Join
-from dq_pipeline.repair.defaults import group_defaults, is_by_group
-from dq_pipeline.repair.proposals import AI_FILLS, SUBJECT
-from dq_pipeline.repair.target import RepairTarget
+from dq_pipeline.clean.cells import CellChange, Cells, Join, changed_cells
+from dq_pipeline.clean.open_cells import RepairTarget
+from dq_pipeline.fill.defaults import group_defaults, is_by_group
+from dq_pipeline.models.proposals import AI_FILLS, SUBJECT
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import (
     Columns,

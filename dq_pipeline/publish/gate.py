@@ -11,14 +11,14 @@ from dq_pipeline.checks.evaluate import Scoped, blocking_failures
 from dq_pipeline.checks.limits import Allowance
 from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.tallies import Tallies, tally_checks
+from dq_pipeline.clean.open_cells import RepairTarget
 from dq_pipeline.config.names import find_name
+from dq_pipeline.fill.record import FillsBuild
+from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.publish.final import MODEL_SOURCE
 from dq_pipeline.publish.proofs import RowBalance
 from dq_pipeline.publish.publisher import Publisher
 from dq_pipeline.publish.record import Balance, JudgedBuild, published_name
-from dq_pipeline.repair.proposals import AI_FILLS
-from dq_pipeline.repair.record import FillsBuild
-from dq_pipeline.repair.target import RepairTarget
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import Build
 from dq_pipeline.state.store import Store
@@ -116,10 +116,16 @@ def unpassed_checks(store: Store, builds: Mapping[str, str]) -> Iterator[Refusal
     """Yield a refusal for each check in `builds` that has not passed on the build given."""
     evaluations = history.latest(store) if builds else []
     for name, build in builds.items():
-        seen = [one for one in evaluations if one.check_name == name and one.build == build]
+        seen = [
+            evaluation
+            for evaluation in evaluations
+            if evaluation.check_name == name and evaluation.build == build
+        ]
         if not seen:
             yield Refusal(f"The blocking check {name} has not run on this build")
-        elif failed := next((one for one in seen if one.status in ("fail", "error")), None):
+        elif failed := next(
+            (evaluation for evaluation in seen if evaluation.status in ("fail", "error")), None
+        ):
             yield Refusal(f"The blocking check {name} failed", failed.message)
 
 

@@ -7,12 +7,12 @@ from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.result import Result, Status
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context, Scope
+from dq_pipeline.clean.open_cells import RepairTarget
+from dq_pipeline.fill.kept import is_kept_verdict
 from dq_pipeline.models.cache import VERDICTS
+from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.publish.final import MODEL_SOURCE
 from dq_pipeline.publish.record import Balance, JudgeThresholds
-from dq_pipeline.repair.kept import is_kept_verdict
-from dq_pipeline.repair.proposals import AI_FILLS
-from dq_pipeline.repair.target import RepairTarget
 from dq_pipeline.warehouse.sql import (
     Sql,
     any_of,

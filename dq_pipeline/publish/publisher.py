@@ -5,18 +5,20 @@ from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from dq_pipeline.cells.changes import CHANGES, CLEAN_CHANGES, change_log, row_ids
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.evaluate import Scoped
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context
 from dq_pipeline.checks.tallies import Delta, Deltas
+from dq_pipeline.clean.cells import CHANGES, CLEAN_CHANGES, change_log, row_ids
 from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.clean.held import HeldBuild
 from dq_pipeline.clean.layout import under_published_names
+from dq_pipeline.clean.open_cells import RepairTarget
 from dq_pipeline.clean.record import CleanBuild, Journal, row_list
 from dq_pipeline.clean.settings import Cleaning
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.fill.record import FillsBuild
 from dq_pipeline.publish.final import fill_changes, final_rows
 from dq_pipeline.publish.proofs import PublishedContext
 from dq_pipeline.publish.record import (
@@ -24,14 +26,11 @@ from dq_pipeline.publish.record import (
     Balance,
     JudgedBuild,
     JudgeThresholds,
+    Summary,
     published_name,
 )
 from dq_pipeline.publish.split import Split, before_split
-from dq_pipeline.publish.summary import Summary
-from dq_pipeline.repair.record import FillsBuild
-from dq_pipeline.repair.target import RepairTarget
-from dq_pipeline.sources.base import Source
-from dq_pipeline.sources.slices import is_row_of, load_of_row, partition_of_row
+from dq_pipeline.sources.base import Source, is_row_of, load_of_row, partition_of_row
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import Build, BuildPlan, Inputs, decide
 from dq_pipeline.state.store import Store

@@ -9,7 +9,7 @@ from functools import cached_property
 from sqlglot import exp
 
 from dq_pipeline.checks.built_in import UNPARSED_LINE
-from dq_pipeline.checks.plan import lifted, reads_own_row_only, reads_own_table_only
+from dq_pipeline.checks.queries import lifted, reads_own_row_only, reads_own_table_only
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context
 from dq_pipeline.config.errors import DqError

@@ -3,12 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from dq_pipeline.repair.decisions import Decision
-from dq_pipeline.repair.placeholders.finding import PLACEHOLDER
-from dq_pipeline.review.columns import ReviewColumn
-from dq_pipeline.review.database import DECISIONS
-from dq_pipeline.review.items import ROW, Item, subject_id
-from dq_pipeline.review.store import ReviewStore, StoredDecision
+from dq_pipeline.clean.decisions import PLACEHOLDER, Decision
+from dq_pipeline.review.items import ROW, Item, ReviewColumn, subject_id
+from dq_pipeline.review.store import DECISIONS, ReviewStore, StoredDecision
 
 MOST_ROWS = 10
 """The most rows that one item shows."""
@@ -34,58 +31,58 @@ def update_items(store: ReviewStore, update: ItemUpdate) -> None:
     """Replace a part's items. A decided item is kept, closed, so an undo can reopen it."""
     pipeline, waiting = update.pipeline, store.waiting(update.pipeline)
     if update.decisions is not None:
-        known = {one.decision.decision_id for one in waiting}
+        known = {entry.decision.decision_id for entry in waiting}
         store.delete_copied_decisions(pipeline)
         store.add_decisions(
-            StoredDecision(pipeline, one, has_lapsed=one.decision_id in update.lapsed)
-            for one in update.decisions
-            if one.decision_id not in known
+            StoredDecision(pipeline, decision, has_lapsed=decision.decision_id in update.lapsed)
+            for decision in update.decisions
+            if decision.decision_id not in known
         )
     histories = store.histories(store.decided_subjects(pipeline))
-    unsettled = {subject_id(pipeline, one.decision.subject) for one in waiting}
-    decided = {key: one.current for key, one in histories.items() if one.current}
+    unsettled = {subject_id(pipeline, entry.decision.subject) for entry in waiting}
+    decided = {key: history.current for key, history in histories.items() if history.current}
     earlier = [
-        one
-        for one in store.items_by("subject", decided.keys() | unsettled)
-        if (key := subject_id(pipeline, one.subject)) in unsettled
-        or not histories[key].leaves_open(one)
+        item
+        for item in store.items_by("subject", decided.keys() | unsettled)
+        if (key := subject_id(pipeline, item.subject)) in unsettled
+        or not histories[key].leaves_open(item)
     ]
     items = list(_merged(pipeline, _blinded(update.items)))
-    fresh = {(one.origin, one.subject) for one in items}
-    subjects = {subject_id(pipeline, one.subject) for one in items if decided or unsettled}
+    fresh = {(item.origin, item.subject) for item in items}
+    subjects = {subject_id(pipeline, item.subject) for item in items if decided or unsettled}
     items += (
-        one
-        for one in earlier
-        if (one.origin, one.subject) not in fresh
-        and (one.origin == "audit" or subject_id(pipeline, one.subject) not in subjects)
+        item
+        for item in earlier
+        if (item.origin, item.subject) not in fresh
+        and (item.origin == "audit" or subject_id(pipeline, item.subject) not in subjects)
     )
-    subjects |= {subject_id(pipeline, one.subject) for one in earlier}
+    subjects |= {subject_id(pipeline, item.subject) for item in earlier}
     items += (Item.of_decision(pipeline, d) for key, d in decided.items() if key not in subjects)
-    in_part = {one.item_id: one for one in items if part_of(one) == update.part}
+    in_part = {item.item_id: item for item in items if part_of(item) == update.part}
     store.put_items(pipeline, update.part, in_part.values())
     store.put_columns(pipeline, update.columns)
-    refresh(store, pipeline, [*histories, *(one.card for one in waiting if one.card)])
+    refresh(store, pipeline, [*histories, *(entry.card for entry in waiting if entry.card)])
 
 
 def refresh(store: ReviewStore, pipeline: str, subjects: Iterable[str]) -> None:
     """Open or close these subjects' items, and list each subject's latest decision."""
     histories = store.histories(subjects)
     listed = {
-        one.decision_id: one is latest
+        decision.decision_id: decision is latest
         for history in histories.values()
         for latest in [history.latest]
-        for one in history.decisions
+        for decision in history.decisions
     }
     store.flag(DECISIONS.c.listed, listed)
     items = store.items_by("subject", histories)
     is_open = {
-        one.item_id: not one.is_variant
-        and histories[subject_id(pipeline, one.subject)].leaves_open(one)
-        for one in items
+        item.item_id: not item.is_variant
+        and histories[subject_id(pipeline, item.subject)].leaves_open(item)
+        for item in items
     }
-    for one in items:
-        if is_open[one.item_id] and one.kind != ROW and 0 < one.row_count <= len(one.rows):
-            is_open[one.item_id] = not (one.takes_rows and _rows_are_answered(store, one))
+    for item in items:
+        if is_open[item.item_id] and item.kind != ROW and 0 < item.row_count <= len(item.rows):
+            is_open[item.item_id] = not (item.takes_rows and _rows_are_answered(store, item))
     store.set_open(is_open)
 
 
@@ -102,22 +99,24 @@ def _rows_are_answered(store: ReviewStore, item: Item) -> bool:
 
 def _blinded(items: Sequence[Item]) -> Iterator[Item]:
     """Hide the judge's opinion of each audited text, in the queue too, so labels stay blind."""
-    audited = {subject_id(one.pipeline, one.subject) for one in items if one.origin == "audit"}
-    for one in items:
-        is_audited = audited and subject_id(one.pipeline, one.subject) in audited
-        yield one._replace(verdict=None, judge_score=None, judge_reason=None) if is_audited else one
+    audited = {subject_id(item.pipeline, item.subject) for item in items if item.origin == "audit"}
+    for item in items:
+        is_audited = audited and subject_id(item.pipeline, item.subject) in audited
+        yield (
+            item._replace(verdict=None, judge_score=None, judge_reason=None) if is_audited else item
+        )
 
 
 def _merged(pipeline: str, items: Iterable[Item]) -> Iterator[Item]:
     """Of the spellings that one decision settles, list only the commonest, with all their rows."""
     spellings: dict[str, list[Item]] = {}
-    for one in items:
-        if (one.origin, one.kind) == ("queue", "spelling"):
-            spellings.setdefault(subject_id(pipeline, one.subject), []).append(one)
+    for item in items:
+        if (item.origin, item.kind) == ("queue", "spelling"):
+            spellings.setdefault(subject_id(pipeline, item.subject), []).append(item)
         else:
-            yield one
+            yield item
     for alike in spellings.values():
-        first, *others = sorted(alike, key=lambda one: -one.row_count)
-        rows = [row for one in (first, *others) for row in one.rows][:MOST_ROWS]
-        yield first._replace(row_count=sum(one.row_count for one in alike), rows=rows)
-        yield from (one._replace(is_variant=True) for one in others)
+        first, *others = sorted(alike, key=lambda item: -item.row_count)
+        rows = [row for item in (first, *others) for row in item.rows][:MOST_ROWS]
+        yield first._replace(row_count=sum(item.row_count for item in alike), rows=rows)
+        yield from (item._replace(is_variant=True) for item in others)

@@ -1,9 +1,13 @@
 """The review page. It reads and writes the review store, and never opens the warehouse."""
 
-from collections.abc import Callable
+import hmac
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
-from typing import Any
-from urllib.parse import parse_qsl, quote
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.applications import Starlette
@@ -23,14 +27,256 @@ from starlette.responses import (
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from dq_pipeline.config.errors import DqError
+from dq_pipeline.audit.draws import Outcome
+from dq_pipeline.clean.decisions import CELL, Decision
+from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.project.project import Project
-from dq_pipeline.repair.decisions import Decision
-from dq_pipeline.review.access import NAME_COOKIE, PASS_COOKIE, Access
-from dq_pipeline.review.items import Refused
-from dq_pipeline.review.listing import PageState, listing
+from dq_pipeline.review.items import (
+    EMPTIED_KINDS,
+    ROW,
+    Item,
+    Refused,
+    ReviewColumn,
+    Row,
+    subject_id,
+)
 from dq_pipeline.review.rules import Conflict, in_words
-from dq_pipeline.review.service import Cell, open_reviews
+from dq_pipeline.review.service import Cell, ReviewService, open_reviews
+from dq_pipeline.review.store import Filter, StoredDecision
+
+PASS_COOKIE, NAME_COOKIE = "dq_review_pass", "dq_review_name"
+_SHORTEST_TOKEN = 16
+
+
+@dataclass(frozen=True, repr=False)
+class Access:
+    host: str = "127.0.0.1"
+    token: str = ""
+    other_hosts: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not self.token and not _is_loopback(self.host):
+            raise ConfigError(
+                f"Other machines can reach '{self.host}', so the page needs a token. "
+                "Set DQ_REVIEW_TOKEN, or pass --token."
+            )
+        if self.other_hosts and not self.token:
+            raise ConfigError("--allow-host needs a token. Set DQ_REVIEW_TOKEN, or pass --token.")
+        if self.token and len(self.token) < _SHORTEST_TOKEN:
+            raise ConfigError(f"The token must have at least {_SHORTEST_TOKEN} characters.")
+
+    def objection(self, request: Request) -> str | None:
+        """Why the request is refused whoever sent it: a foreign host name or a foreign form."""
+        host = request.headers.get("host", "").lower()
+        if not self._answers_to(host):
+            return "This page does not answer to that host name. See `dq review --help`."
+        origins = (f"http://{host}", f"https://{host}")
+        if request.method not in ("GET", "HEAD") and request.headers.get("origin") not in origins:
+            return "Only this page's own forms may post to it."
+        return None
+
+    def admits(self, request: Request) -> bool:
+        cookie = request.cookies.get(PASS_COOKIE, "")
+        has_pass = hmac.compare_digest(cookie.encode(), self.entry_pass.encode())
+        return not self.token or (has_pass and bool(self.entered_name(request)))
+
+    def entered_name(self, request: Request) -> str:
+        entered = request.cookies.get(NAME_COOKIE, "") if self.token else ""
+        return unquote(entered).strip()[:100]
+
+    def is_token(self, given: str) -> bool:
+        return hmac.compare_digest(given.encode(), self.token.encode())
+
+    @property
+    def entry_pass(self) -> str:
+        return hmac.new(self.token.encode(), b"dq review", "sha256").hexdigest()
+
+    def _answers_to(self, host: str) -> bool:
+        """Unknown DNS names are refused, because another site could point one at this machine."""
+        try:
+            name = urlsplit(f"//{host}").hostname or ""
+        except ValueError:
+            return False
+        named = name in map(str.lower, (self.host, *self.other_hosts))
+        return named or _is_loopback(name) or bool(self.token and _address(name))
+
+
+def _is_loopback(host: str) -> bool:
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+def _address(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        return ip_address(host)
+    except ValueError:
+        return None
+
+
+PAGE_SIZE = 25
+TABS = {
+    "queue": "Queue",
+    "audit": "Audit",
+    "quarantine": "Quarantine",
+    "conflicts": "Conflicts",
+    "decided": "Decided",
+}
+
+
+class PageState(NamedTuple):
+    """The tab, filters and page number, as the URL holds them."""
+
+    tab: str = ""
+    pipeline: str = ""
+    kind: str = ""
+    q: str = ""
+    page: int = 1
+
+    @classmethod
+    def of(cls, query: Mapping[str, str]) -> "PageState":
+        tab, page = query.get("tab", ""), query.get("page", "")[:9]
+        return cls(
+            tab if tab in TABS else "",
+            query.get("pipeline", ""),
+            query.get("kind", ""),
+            query.get("q", "")[:200],
+            max(1, int(page)) if page.isdecimal() else 1,
+        )
+
+    def url(self, path: str = "/", /, **changes: object) -> str:
+        return f"{path}?{urlencode({k: v for k, v in (self._asdict() | changes).items() if v})}"
+
+
+class Card(NamedTuple):
+    """An item, with what the page needs to draw it."""
+
+    item: Item
+    column: ReviewColumn
+    rows: list[tuple[Row, dict[str, Decision]]]
+    """Each row, with the current decisions on its cells by column."""
+
+    @property
+    def can_be_emptied(self) -> bool:
+        return self.item.kind in EMPTIED_KINDS
+
+    @property
+    def label(self) -> str:
+        """The column that the text comes from, unless the text says so itself."""
+        if self.item.kind == "blank":
+            return self.column.sources[0] if len(self.column.sources) == 1 else ""
+        return self.column.name if self.item.kind in ("spelling", "placeholder") else ""
+
+    @property
+    def answerable(self) -> list[str]:
+        """The columns in which one row can be answered."""
+        if not (self.item.takes_rows and self.rows) or self.item.kind == CELL:
+            return []
+        names = list(self.rows[0][0].cells)
+        if self.item.kind != ROW:
+            return [name for name in (self.column.name, self.column.within) if name in names]
+        return sorted(names, key=lambda name: name.lower() not in (self.item.judge_reason or ""))
+
+
+class Progress(NamedTuple):
+    """A column whose fills wait for labels. `outcome` lacks the labels `given` since the run."""
+
+    name: str
+    outcome: Outcome
+    given: int
+
+    @property
+    def remaining(self) -> int:
+        return max((self.outcome.needed or 0) - self.given, 0)
+
+
+def listing(
+    reviews: ReviewService, view: PageState, undone: StoredDecision | None = None
+) -> dict[str, Any]:
+    """The item of an `undone` decision is shown whatever its tab, to be answered again."""
+    store, counts = reviews.store, reviews.store.counts()
+    totals: Counter[str] = Counter()
+    for tab, name, kind, count in counts:
+        if view.pipeline in ("", name) and view.kind in ("", kind):
+            totals[tab] += count
+    progress = list(_progress(reviews, view))
+    audit_first = totals["audit"] and any(audited.outcome.is_waiting for audited in progress)
+    view = view._replace(tab=view.tab or ("audit" if audit_first else "queue"))
+    chosen = Filter(view.pipeline, view.kind, view.q)
+    total = 0 if view.q else totals[view.tab]  # Counting a search would take as long again.
+    pages = None if view.q else max(1, -(-total // PAGE_SIZE))
+    view = view._replace(page=min(view.page, pages or view.page))
+    start = (view.page - 1) * PAGE_SIZE
+    items = store.open_items(view.tab, chosen, start, PAGE_SIZE, total)
+    disputed = store.conflicts(chosen)[start : start + PAGE_SIZE] if view.tab == "conflicts" else []
+    decided = store.decided(chosen, start, PAGE_SIZE) if view.tab == "decided" else []
+    is_full = len(items or disputed or decided) == PAGE_SIZE
+    if (reopened := undone and _reopened(reviews, undone)) and reopened not in items:
+        items.insert(0, reopened)
+    return {
+        "view": view,
+        "tabs": TABS,
+        "totals": totals,
+        "pages": pages,
+        "has_more": view.page < pages if pages else is_full,
+        "pipelines": sorted({view.pipeline, *(name for _, name, _, _ in counts)} - {""}),
+        "kinds": sorted({view.kind, *(kind for _, _, kind, _ in counts)} - {""}),
+        "progress": progress,
+        "cards": _cards(reviews, items),
+        "reopened": reopened.item_id if reopened else "",
+        "conflicts": [_conflict(reviews, entry) for entry in disputed],
+        "decided": decided,
+    }
+
+
+def _progress(reviews: ReviewService, view: PageState) -> Iterator[Progress]:
+    for pipeline, columns in reviews.store.parts("outcomes").items():
+        for name, fields in columns.items():
+            outcome = Outcome(*fields)
+            if view.pipeline in ("", pipeline) and (outcome.withheld or outcome.drift):
+                waiting = reviews.waiting_decisions(pipeline)
+                labels = (d for d in waiting if (d.column_name, d.origin) == (name, "audit"))
+                given = sum(-1 if label.action == "undo" else 1 for label in labels)
+                yield Progress(f"{pipeline}.{name}", outcome, given)
+
+
+def _reopened(reviews: ReviewService, undone: StoredDecision) -> Item | None:
+    history = reviews.history_of(undone)
+    items = [i for i in _items_of(reviews, undone) if not i.is_variant and history.leaves_open(i)]
+    return max(items, key=lambda item: item.origin == undone.decision.origin, default=None)
+
+
+def _items_of(reviews: ReviewService, entry: StoredDecision) -> list[Item]:
+    return reviews.store.items_by("subject", [subject_id(entry.pipeline, entry.decision.subject)])
+
+
+def _cards(reviews: ReviewService, items: Sequence[Item]) -> list[Card]:
+    cards = [
+        Card(
+            item,
+            reviews.store.column(item.pipeline, item.column_name),
+            [(r, {}) for r in item.rows],
+        )
+        for item in items
+    ]
+    cells = [
+        (subject_id(card.item.pipeline, row.subject(name)), name, answers)
+        for card in cards
+        for name in card.answerable
+        for row, answers in card.rows
+    ]
+    histories = reviews.store.histories(subject for subject, *_ in cells)
+    for subject, name, answers in cells:
+        if current := histories[subject].current:
+            answers[name] = current
+    return cards
+
+
+def _conflict(
+    reviews: ReviewService, entry: StoredDecision
+) -> tuple[StoredDecision, Decision | None, Sequence[Row]]:
+    rows = max((item.rows for item in _items_of(reviews, entry)), key=len, default=())
+    return entry, reviews.history_of(entry).current, rows
+
 
 Form = QueryParams
 _HERE = Path(__file__).parent
@@ -125,19 +371,23 @@ class ReviewPage:
         try:
             with open_reviews(self._project, write=True) as reviews:
                 item_ids = form.getlist("item") or [""]
-                outcomes = [reviews.decide(one, action, value, by, cell) for one in item_ids]
+                outcomes = [
+                    reviews.decide(item_id, action, value, by, cell) for item_id in item_ids
+                ]
         except Refused as refusal:
             return self._show(request, f"Not saved. {refusal}", form)
-        if conflicts := [one.describe() for one in outcomes if isinstance(one, Conflict)]:
+        if conflicts := [
+            outcome.describe() for outcome in outcomes if isinstance(outcome, Conflict)
+        ]:
             return self._show(request, " ".join(conflicts))
-        ids = (one.decision_id for one in outcomes if isinstance(one, Decision))
+        ids = (outcome.decision_id for outcome in outcomes if isinstance(outcome, Decision))
         return _back(request, saved=",".join(ids), rows=cell and form.get("item"))
 
     def _undo(self, request: Request, form: Form) -> Response:
         try:
             with open_reviews(self._project, write=True) as reviews:
                 ids = form.get("decision", "").split(",")
-                undone = [reviews.undo(one, self._who(request)) for one in ids]
+                undone = [reviews.undo(decision_id, self._who(request)) for decision_id in ids]
         except Refused as refusal:
             return self._show(request, str(refusal))
         return _back(request, undone=undone[0].decision_id)

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from dq_pipeline.audit.draws import Subject
 from dq_pipeline.clean.build import Cleaner
+from dq_pipeline.clean.decisions import CELL, PLACEHOLDER
 from dq_pipeline.clean.mends import ROW_NAME, given_name
+from dq_pipeline.clean.open_cells import LOOKUP, REPAIR
 from dq_pipeline.clean.record import CleanBuild
+from dq_pipeline.clean.repairs.lookup import LookupTable
+from dq_pipeline.clean.repairs.verdicts import doubted_rows
 from dq_pipeline.config.names import find_name
+from dq_pipeline.models.proposals import OpenItem
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.publish.record import JudgedBuild
-from dq_pipeline.repair.audit import Subject
-from dq_pipeline.repair.decisions import CELL
-from dq_pipeline.repair.disputes import LOOKUP, REPAIR
-from dq_pipeline.repair.lookup import LookupTable
-from dq_pipeline.repair.placeholders.finding import PLACEHOLDER
-from dq_pipeline.repair.proposals import OpenItem
-from dq_pipeline.repair.verdicts import doubted_rows
 from dq_pipeline.review.item_update import MOST_ROWS
 from dq_pipeline.review.items import ROW, Item, Row, subject_id
 from dq_pipeline.warehouse.sql import (
@@ -168,10 +167,10 @@ class RowFinder:
         """The columns on a card: the key, this column and its inputs, then as many as fit."""
         pipeline, reference = self.pipeline, self.cleaner.references.get(name)
         rules = pipeline.columns.get(name)
-        read = [one for _, one in rules.names_read(pipeline.dialect)] if rules else []
+        read = [name_read for _, name_read in rules.names_read(pipeline.dialect)] if rules else []
         within = [reference.within] if reference and reference.within else []
         wanted = [*pipeline.key, name, *within, *read]
-        first = dict.fromkeys(filter(None, (find_name(one, self.columns) for one in wanted)))
+        first = dict.fromkeys(filter(None, (find_name(name, self.columns) for name in wanted)))
         return [*first | dict.fromkeys(self.columns)][: max(len(first), _MOST_COLUMNS)]
 
     def _audited(self, names: Mapping[str, set[str]]) -> Sql:
@@ -191,7 +190,7 @@ class RowFinder:
         """The clean rows that a column's items of one kind are about, each with its subject."""
         store, clean = self.cleaner.store, self._clean
         targets, within, is_open = self.cleaner.targets, sql("''"), sql("TRUE")
-        rows = {one: column(one, "t") for one in ("_row", "_line")}
+        rows = {name: column(name, "t") for name in ("_row", "_line")}
         if kind == REPAIR:
             at = [target.name for target in targets.of_rules if target.rules.repair].index(name)
             joined, text = doubted_rows(store, at), column("input_text", "j")
@@ -223,7 +222,7 @@ class RowFinder:
                 column(f"{name}_source", "t") if f"{name}_source" in rows.columns else sql("''")
             )
             outputs += [rows.text(name, "t"), column(given_name(name), "g"), source]
-        query = select({f"c{at}": one for at, one in enumerate(outputs)}, rows.source)
+        query = select({f"c{at}": part for at, part in enumerate(outputs)}, rows.source)
         given = given.only(["_row", ROW_NAME, *map(given_name, names)])
         left_join(query, given.source, "g", sql("g._row = t._row"))
         query = query.order_by(*(column(name, "t") for name in ("_file", "_line", "_row")))
@@ -235,13 +234,15 @@ class RowFinder:
 def _row(name: str, columns: Sequence[str], cells: Sequence[str | None]) -> Row:
     """An unreadable cell is shown as the source has it."""
     shown, as_given, corrected = {}, {}, []
-    for at, one in enumerate(columns):
+    for at, column_name in enumerate(columns):
         text, given, source = cells[3 * at : 3 * at + 3]
-        shown[one] = given if text is None and source not in ("correction", "review") else text
-        if given != shown[one]:
-            as_given[one] = given
+        shown[column_name] = (
+            given if text is None and source not in ("correction", "review") else text
+        )
+        if given != shown[column_name]:
+            as_given[column_name] = given
         if source == "correction":
-            corrected.append(one)
+            corrected.append(column_name)
     return Row(name, shown, as_given, corrected)
 
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import NamedTuple
 from uuid import uuid4
 
-from dq_pipeline.repair.decisions import Decision, current_among
+from dq_pipeline.clean.decisions import Decision, current_among
 from dq_pipeline.review.items import Item
 from dq_pipeline.state.ledger import utc_now
 
@@ -58,36 +58,48 @@ class History:
 
     @property
     def ids(self) -> set[str]:
-        return {one.decision_id for one in (*self.decisions, *self.disputes, *self.overruled)}
+        return {
+            decision.decision_id for decision in (*self.decisions, *self.disputes, *self.overruled)
+        }
 
     @property
     def undos(self) -> int:
-        return sum(one.action == "undo" for one in self.decisions)
+        return sum(decision.action == "undo" for decision in self.decisions)
 
     def leaves_open(self, item: Item) -> bool:
         """Whether the item still needs an answer. Only an audit label closes an audit item."""
         if item.origin != "audit":
             return self.current is None
-        labels = [one for one in (*self._per_spelling, *self.disputes) if one.origin == "audit"]
-        return all(one.subject != item.subject for one in labels)
+        labels = [
+            decision
+            for decision in (*self._per_spelling, *self.disputes)
+            if decision.origin == "audit"
+        ]
+        return all(decision.subject != item.subject for decision in labels)
 
     def has_dropped(self, answer: Decision) -> bool:
         """Whether this answer was given before, and has been undone or overruled."""
         if self.current and _agree(answer, self.current):
             return False
         earlier = [*self.decisions, *self.overruled]
-        return any(_agree(answer, one) and one.origin == answer.origin for one in earlier)
+        return any(
+            _agree(answer, decision) and decision.origin == answer.origin for decision in earlier
+        )
 
     def answered(self, item: Item, answer: Decision) -> list[Decision] | Conflict:
         """The records that an answer adds. A repeat adds none, unless it is a new audit label."""
         if self.current and not _agree(answer, self.current):
-            same = (one for one in self.disputes if _agree(one, answer))
-            earlier = next((one for one in same if one.origin == answer.origin), None)
+            same = (decision for decision in self.disputes if _agree(decision, answer))
+            earlier = next(
+                (decision for decision in same if decision.origin == answer.origin), None
+            )
             return Conflict(earlier or answer, self.current)
         if not self.leaves_open(item):
             return []
         # A lapsed decision is withdrawn, or undoing this answer would make it stand again.
-        same_text = (one for one in self._per_spelling if one.subject == answer.subject)
+        same_text = (
+            decision for decision in self._per_spelling if decision.subject == answer.subject
+        )
         withdrawn = [_undo(d, answer.decided_by) for d in same_text if d.decision_id in self.lapsed]
         return self._stamped([*withdrawn, answer])
 
@@ -96,14 +108,18 @@ class History:
         chosen = answer if take_second else self.current
         if not chosen or (not take_second and answer.origin != "audit"):
             return []
-        labels = [one for one in (answer, self.current) if one and one.origin == "audit"]
+        labels = [
+            decision
+            for decision in (answer, self.current)
+            if decision and decision.origin == "audit"
+        ]
         base = labels[0] if labels else answer
         reason = chosen.reason or f"chosen by {by} in a conflict"
         new = base._replace(
             decided_by=chosen.decided_by, action=chosen.action, value=chosen.value, reason=reason
         )
         others = [d for d in self._per_spelling if d.subject != new.subject and not _agree(d, new)]
-        return self._stamped([*(_undo(one, by, _OVERRULED) for one in others), new])
+        return self._stamped([*(_undo(decision, by, _OVERRULED) for decision in others), new])
 
     def undone(self, by: str) -> list[Decision]:
         """The records that undo the latest decision, and restore whatever it replaced."""
@@ -113,15 +129,15 @@ class History:
             return self._stamped([_undo(latest, by), *replaced])
         # An audit label covers one spelling, so the decisions on other spellings stay.
         undone = [latest] if latest.origin == "audit" else self._per_spelling
-        return self._stamped([_undo(one, by) for one in undone])
+        return self._stamped([_undo(decision, by) for decision in undone])
 
     def _replaced_by(self, decision: Decision) -> list[Decision]:
         """The earlier decisions on this text, and on the spellings that `decision` overruled."""
         earlier = self.decisions[: self.decisions.index(decision)]
         undos = list(takewhile(_is_overruling, reversed(earlier)))
-        subjects = {one.subject for one in (decision, *undos)}
+        subjects = {decided.subject for decided in (decision, *undos)}
         stood = current_among(earlier[: len(earlier) - len(undos)])
-        return sorted(one for one in stood if one.subject in subjects)
+        return sorted(decision for decision in stood if decision.subject in subjects)
 
     def _stamped(self, new: Sequence[Decision]) -> list[Decision]:
         """Give new records ids, and times after all others, even if the clock was set back."""
@@ -129,8 +145,8 @@ class History:
         if self.decisions:
             start = max(start, self.decisions[-1].decided_at + tick)
         return [
-            one._replace(decided_at=start + at * tick, decision_id=uuid4().hex)
-            for at, one in enumerate(new)
+            decision._replace(decided_at=start + at * tick, decision_id=uuid4().hex)
+            for at, decision in enumerate(new)
         ]
 
 
@@ -140,14 +156,14 @@ def in_words(decision: Decision) -> str:
     return "emptied" if decision.action == "empty" else "cannot be told"
 
 
-def _agree(one: Decision, other: Decision) -> bool:
-    is_same_blank = one.value is not None or one.action == other.action
-    return one.value == other.value and is_same_blank
+def _agree(decision: Decision, other: Decision) -> bool:
+    is_same_blank = decision.value is not None or decision.action == other.action
+    return decision.value == other.value and is_same_blank
 
 
-def _is_overruling(one: Decision) -> bool:
-    return (one.action, one.reason) == ("undo", _OVERRULED)
+def _is_overruling(decision: Decision) -> bool:
+    return (decision.action, decision.reason) == ("undo", _OVERRULED)
 
 
-def _undo(one: Decision, by: str, reason: str | None = None) -> Decision:
-    return one._replace(action="undo", value=None, decided_by=by, reason=reason)
+def _undo(decision: Decision, by: str, reason: str | None = None) -> Decision:
+    return decision._replace(action="undo", value=None, decided_by=by, reason=reason)

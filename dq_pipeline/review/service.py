@@ -8,14 +8,19 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from uuid import uuid4
 
+from dq_pipeline.clean.decisions import CELL, ORDINARY, PLACEHOLDER, Decision
 from dq_pipeline.project.project import Project
-from dq_pipeline.repair.decisions import CELL, Decision
-from dq_pipeline.repair.placeholders.finding import ORDINARY, PLACEHOLDER
-from dq_pipeline.review.database import CONFLICTS, DECISIONS, transaction
 from dq_pipeline.review.item_update import refresh
 from dq_pipeline.review.items import ROW, Item, Refused, subject_id
 from dq_pipeline.review.rules import Conflict, History, in_words
-from dq_pipeline.review.store import Filter, ReviewStore, StoredDecision
+from dq_pipeline.review.store import (
+    CONFLICTS,
+    DECISIONS,
+    Filter,
+    ReviewStore,
+    StoredDecision,
+    transaction,
+)
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.upgrade.review_store import upgrade_review_store
 
@@ -60,7 +65,7 @@ class ReviewService:
         origin, text_id, *_ = *item_id.split("-"), ""
         if not (found := self.store.items_by("text_id", [text_id])):
             raise Refused(_GONE)
-        return max(found, key=lambda one: (one.origin == origin, one.origin == "queue"))
+        return max(found, key=lambda item: (item.origin == origin, item.origin == "queue"))
 
     def decide(
         self, item_id: str, action: str, typed: str, by: str, cell: Cell | None = None
@@ -130,35 +135,39 @@ class ReviewService:
         return new[0]
 
     def waiting_decisions(self, pipeline: str) -> list[Decision]:
-        return [one.decision for one in self.store.waiting(pipeline)]
+        return [entry.decision for entry in self.store.waiting(pipeline)]
 
     def mark_imported(self, decisions: Iterable[Decision]) -> None:
-        self.store.flag(DECISIONS.c.waiting, {one.decision_id: False for one in decisions})
+        self.store.flag(
+            DECISIONS.c.waiting, {decision.decision_id: False for decision in decisions}
+        )
 
     def take_over(self, pipeline: str, former: "ReviewService") -> None:
         """Move here what only the `former` store has: waiting decisions and open conflicts."""
         waiting = former.waiting_decisions(pipeline)
         disputed = former.store.conflicts(Filter(pipeline))
         self._adopt(pipeline, waiting)
-        for one in disputed:
-            if one.decision.decision_id not in self.history_of(one).ids:
-                self.store.add_conflict(one)
-                self._add(pipeline, one.decision, [])
+        for entry in disputed:
+            if entry.decision.decision_id not in self.history_of(entry).ids:
+                self.store.add_conflict(entry)
+                self._add(pipeline, entry.decision, [])
         former.mark_imported(waiting)
-        former.store.flag(CONFLICTS.c.open, {one.decision.decision_id: False for one in disputed})
+        former.store.flag(
+            CONFLICTS.c.open, {entry.decision.decision_id: False for entry in disputed}
+        )
 
     def _adopt(self, pipeline: str, decisions: Sequence[Decision]) -> None:
         """Add another store's decisions. A decision that contradicts ours becomes a conflict."""
-        theirs = {one.decision_id for one in decisions}
-        for one in decisions:
-            history = self.history(pipeline, one)
-            if one.decision_id in history.ids:
+        theirs = {decision.decision_id for decision in decisions}
+        for decision in decisions:
+            history = self.history(pipeline, decision)
+            if decision.decision_id in history.ids:
                 continue
             ours = history.current
-            if one.action == "undo" or not ours or ours.decision_id in theirs:
-                self._add(pipeline, one, [one])
+            if decision.action == "undo" or not ours or ours.decision_id in theirs:
+                self._add(pipeline, decision, [decision])
             else:
-                self.post(Item.of_decision(pipeline, one), one, None)
+                self.post(Item.of_decision(pipeline, decision), decision, None)
 
     def _refuse_contradiction(self, item: Item, value: str | None) -> None:
         """The audit may ask about a spelling while the queue asks whether it is a placeholder."""
@@ -179,12 +188,14 @@ class ReviewService:
     def _add(
         self, pipeline: str, about: Decision, new: Sequence[Decision], card: str | None = None
     ) -> None:
-        self.store.add_decisions(StoredDecision(pipeline, one, True, card=card) for one in new)
+        self.store.add_decisions(
+            StoredDecision(pipeline, decision, True, card=card) for decision in new
+        )
         refresh(self.store, pipeline, filter(None, [subject_id(pipeline, about.subject), card]))
 
 
 def _cell_of(item: Item, cell: Cell) -> Item:
-    row = next((one for one in item.rows if one.name == cell.row), None)
+    row = next((row for row in item.rows if row.name == cell.row), None)
     if not (row and item.takes_rows and cell.column in row.cells):
         raise Refused(f"This item has no row '{cell.row}' with a cell '{cell.column}' to answer.")
     if cell.column in row.corrected:

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
+from dq_pipeline.clean.decisions import CELL, Decision
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name, fold
 from dq_pipeline.project.project import Project
-from dq_pipeline.repair.decisions import CELL, Decision
 from dq_pipeline.review.items import Item, Refused, Row, subject_id
 from dq_pipeline.review.rules import Conflict, History
 from dq_pipeline.review.service import ReviewService, open_reviews
-from dq_pipeline.sources.formats.options import ReadOptions
+from dq_pipeline.sources.formats.delimited import as_inert, write_csv
 from dq_pipeline.sources.formats.reading import read_records
-from dq_pipeline.sources.spreadsheet import as_inert, write_csv
+from dq_pipeline.sources.formats.sheet import ReadOptions
 
 _SHOWN = ("pipeline", "column", "kind", "rows", "within", "text", "proposal")
 _OPINION = ("verdict", "judge_score", "judge_reason")
@@ -34,19 +34,19 @@ def write_sheet(
     stream: IO[str], reviews: ReviewService, items: Sequence[Item], *, audit: bool
 ) -> None:
     """After an undo, an item's id ends in the count of undos, so an old sheet is recognised."""
-    decided = (reviews.store.decided_subjects(name) for name in {one.pipeline for one in items})
+    decided = (reviews.store.decided_subjects(name) for name in {item.pipeline for item in items})
     histories = reviews.store.histories(subject for subjects in decided for subject in subjects)
 
-    def cells(one: Item) -> list[object]:
-        column = reviews.store.column(one.pipeline, one.column_name)
-        within = "" if one.kind == CELL else one.within_value
-        shown = one.pipeline, one.column_name, one.kind, one.row_count, within
-        reason = " ".join(filter(None, [one.judge_reason, column.hint(one)]))
-        opinion = () if audit else (one.verdict, one.judge_score, reason)
-        context = " // ".join(map(_described, one.rows)), " · ".join(column.choices(one))
-        history = histories.get(subject_id(one.pipeline, one.subject))
-        item_id = f"{one.item_id}-{history.undos}" if history and history.undos else one.item_id
-        return [*shown, one.input_text, one.value, *opinion, "", "", item_id, *context]
+    def cells(item: Item) -> list[object]:
+        column = reviews.store.column(item.pipeline, item.column_name)
+        within = "" if item.kind == CELL else item.within_value
+        shown = item.pipeline, item.column_name, item.kind, item.row_count, within
+        reason = " ".join(filter(None, [item.judge_reason, column.hint(item)]))
+        opinion = () if audit else (item.verdict, item.judge_score, reason)
+        context = " // ".join(map(_described, item.rows)), " · ".join(column.choices(item))
+        history = histories.get(subject_id(item.pipeline, item.subject))
+        item_id = f"{item.item_id}-{history.undos}" if history and history.undos else item.item_id
+        return [*shown, item.input_text, item.value, *opinion, "", "", item_id, *context]
 
     stream.write("\ufeff")  # Without it, Excel reads UTF-8 as the local code page.
     header = [*_SHOWN, *(() if audit else _OPINION), *_ANSWER, *_CONTEXT]

@@ -1,21 +1,152 @@
-"""Reading and writing the review store. It holds no rule about who may decide what."""
+"""The review store, in a SQLite file or in PostgreSQL. It has no rule about who may decide."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
 
-from dq_pipeline.config.names import fold
-from dq_pipeline.repair.decisions import Decision
-from dq_pipeline.review.columns import ReviewColumn
-from dq_pipeline.review.database import COLUMNS, CONFLICTS, DECISIONS, ITEMS, PARTS, TOTALS, analyze
-from dq_pipeline.review.items import ROW, Item, Row, subject_id, text_id
+from dq_pipeline.clean.decisions import Decision
+from dq_pipeline.config.errors import DqError, missing_extra
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import fold, slug
+from dq_pipeline.project.project import Project
+from dq_pipeline.review.items import ROW, Item, ReviewColumn, Row, subject_id, text_id
 from dq_pipeline.review.rules import History
+
+_WAIT_SECONDS = 60
+_TABLES = sa.MetaData()
+
+
+class StoreUnavailable(DqError):
+    """The review store cannot be opened, read or written."""
+
+
+def _table(name: str, key: list[str], texts: list[str], numbers: list[str]) -> sa.Table:
+    """Each record is JSON in `content`. The other columns serve to find and order the rows."""
+    return sa.Table(
+        name,
+        _TABLES,
+        *(sa.Column(field, sa.Text, primary_key=True) for field in key),
+        *(sa.Column(number, sa.BigInteger) for number in numbers),
+        *(sa.Column(field, sa.Text) for field in (*texts, "content")),
+    )
+
+
+_SEARCH_COLUMNS = ["pipeline", "kind", "subject", "search"]
+ITEMS = _table(
+    "review_items", ["item_id"], [*_SEARCH_COLUMNS, "origin", "text_id", "part"], ["rank", "open"]
+)
+DECISIONS = _table(
+    "review_decisions",
+    ["decision_id"],
+    [*_SEARCH_COLUMNS, "decided_at", "card"],
+    ["waiting", "listed", "lapsed"],
+)
+"""A `waiting` decision exists only here. The other decisions are copies from the warehouse."""
+CONFLICTS = _table("review_conflicts", ["decision_id"], [*_SEARCH_COLUMNS, "decided_at"], ["open"])
+COLUMNS = _table("review_columns", ["pipeline", "name"], [], [])
+PARTS = _table("review_parts", ["pipeline", "part"], [], [])
+"""The version of each `ItemUpdate.part` that a run last sent, and the fills' `outcomes`."""
+TOTALS = _table("review_totals", ["origin", "pipeline", "kind"], [], ["open"])
+"""The numbers of open items, so that no page has to count them."""
+_FORMAT = sa.Table("review_format", _TABLES, sa.Column("number", sa.Integer))
+
+sa.Index("review_items_by_subject", ITEMS.c.subject)
+sa.Index("review_items_by_text", ITEMS.c.text_id)
+sa.Index(
+    "review_items_in_order",
+    *ITEMS.c["origin", "open", "rank", "item_id", "pipeline", "kind", "search"],
+)
+sa.Index("review_decisions_by_subject", DECISIONS.c.subject)
+sa.Index("review_decisions_waiting", *DECISIONS.c["waiting", "pipeline"])
+sa.Index(
+    "review_decisions_in_order", *DECISIONS.c["listed", "decided_at", "pipeline", "kind", "search"]
+)
+sa.Index("review_conflicts_by_subject", CONFLICTS.c.subject)
+
+
+def file_of(project: Project) -> Path:
+    return project.state_folder / f"review-{quote(project.target_name, safe='')}.sqlite"
+
+
+@contextmanager
+def transaction(
+    project: Project, url: str | None, write: bool, on_creation: Callable[[sa.Connection], None]
+) -> Iterator[sa.Connection]:
+    """Writers take turns. Without a `url`, the store is the project's SQLite file."""
+    path, target = file_of(project), project.target_name
+    try:
+        if not url:
+            path.parent.mkdir(exist_ok=True)
+        schema = url and f"dq_review_{slug(target)[:40]}_{fingerprint(target)[:6]}"
+        with _engine(url, path, schema).connect() as connection:
+            if not sa.inspect(connection).has_table(_FORMAT.name, schema):
+                _create(connection, schema, on_creation)
+            _begin(connection, write)
+            yield connection
+            connection.commit()
+    except (SQLAlchemyError, OSError) as error:
+        # SQLAlchemy's full message can quote the URL or people's texts.
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        cause = "its URL is not valid" if isinstance(error, sa.exc.ArgumentError) else cause
+        place = "in PostgreSQL" if url else path
+        raise StoreUnavailable(f"The review store {place} cannot be used: {cause}.") from None
+
+
+def analyze(connection: sa.Connection, table: sa.Table) -> None:
+    """Without fresh statistics, PostgreSQL sorts all of a table's rows for each page."""
+    if schemas := connection.get_execution_options().get("schema_translate_map"):
+        connection.exec_driver_sql(f"ANALYZE {schemas[None]}.{table.name}")
+
+
+@cache
+def _engine(url: str | None, path: Path, schema: str | None) -> sa.Engine:
+    if not url:
+        file = sa.URL.create("sqlite", database=str(path))
+        options = {"timeout": _WAIT_SECONDS, "isolation_level": None}
+        return sa.create_engine(file, poolclass=sa.NullPool, connect_args=options)
+    try:
+        server = sa.make_url(url).set(drivername="postgresql+psycopg2")
+        engine = sa.create_engine(server, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+    except ImportError:
+        raise DqError(missing_extra("postgres", "A review store in PostgreSQL")) from None
+    except ValueError:
+        raise sa.exc.ArgumentError from None
+    return engine.execution_options(schema_translate_map={None: schema})
+
+
+def _begin(connection: sa.Connection, write: bool) -> None:
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA synchronous = FULL")
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+    elif write:
+        connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{_WAIT_SECONDS}s'")
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext('dq review'))")
+
+
+def _create(
+    connection: sa.Connection, schema: str | None, on_creation: Callable[[sa.Connection], None]
+) -> None:
+    if not schema:
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    _begin(connection, write=True)
+    if not sa.inspect(connection).has_table(_FORMAT.name, schema):  # Check again, under the lock.
+        if schema:
+            connection.execute(sa.schema.CreateSchema(schema, if_not_exists=True))
+        _TABLES.create_all(connection)
+        connection.execute(_FORMAT.insert().values(number=2))
+        on_creation(connection)
+    connection.commit()
+
 
 _SEARCHED_CHARACTERS = 500
 _AT_ONCE = 5_000
@@ -58,9 +189,9 @@ class ReviewStore:
     ) -> list[Item]:
         """With `total`, a page in the second half is read from the end, which skips fewer rows."""
         order = ITEMS.c.rank, ITEMS.c.item_id
-        counted_by = [one.asc() for one in order]
+        counted_by = [rules.asc() for rules in order]
         if limit and total and start > total / 2:
-            counted_by = [one.desc() for one in order]
+            counted_by = [rules.desc() for rules in order]
             start, limit = max(total - start - limit, 0), min(limit, total - start)
         page = sa.select(ITEMS.c.item_id).where(ITEMS.c.origin == origin, ITEMS.c.open == 1)
         page = page.where(*chosen.on(ITEMS)).order_by(*counted_by).offset(start).limit(limit)
@@ -69,7 +200,7 @@ class ReviewStore:
 
     def items_by(self, name: str, values: Iterable[str]) -> list[Item]:
         queries = (sa.select(ITEMS.c.content).where(ITEMS.c[name].in_(v)) for v in _batches(values))
-        return [_item(one) for query in queries for one in self._run(query).scalars()]
+        return [_item(content) for query in queries for content in self._run(query).scalars()]
 
     def items_of(self, pipeline: str, part: str) -> list[Item]:
         query = sa.select(ITEMS.c.content).filter_by(pipeline=pipeline, part=part)
@@ -105,7 +236,7 @@ class ReviewStore:
             groups = flag.table.c["pipeline", "kind"]
             counted = sa.select(sa.literal(tab), *groups, sa.func.count())
             queries.append(counted.where(flag == 1).group_by(*groups))
-        return [(row[0], row[1], row[2], row[3]) for one in queries for row in self._run(one)]
+        return [(row[0], row[1], row[2], row[3]) for query in queries for row in self._run(query)]
 
     def histories(self, subjects: Iterable[str]) -> dict[str, History]:
         subjects, lapsed = set(subjects), set()
@@ -117,8 +248,10 @@ class ReviewStore:
             for row in self._run(CONFLICTS.select().where(CONFLICTS.c.subject.in_(batch))):
                 (disputes if row.open else overruled)[row.subject].append(_decision(row.content))
         return {
-            one: History(sorted(decisions[one]), lapsed, disputes[one], overruled[one])
-            for one in subjects
+            subject: History(
+                sorted(decisions[subject]), lapsed, disputes[subject], overruled[subject]
+            )
+            for subject in subjects
         }
 
     def decided_subjects(self, pipeline: str) -> set[str]:
@@ -149,7 +282,7 @@ class ReviewStore:
         self._run(PARTS.insert().values(pipeline=pipeline, part=part, content=json.dumps(content)))
 
     def put_columns(self, pipeline: str, columns: Iterable[ReviewColumn]) -> None:
-        rows = [{"name": one.name, "content": one.model_dump_json()} for one in columns]
+        rows = [{"name": column.name, "content": column.model_dump_json()} for column in columns]
         names = COLUMNS.c.name.in_([row["name"] for row in rows])
         self._run(COLUMNS.delete().where(COLUMNS.c.pipeline == pipeline, names))
         self._insert(COLUMNS, (row | {"pipeline": pipeline} for row in rows))
@@ -158,11 +291,11 @@ class ReviewStore:
         """Replace a part's items. The queue is ordered by rank, and other items as given."""
         self._run(ITEMS.delete().filter_by(pipeline=pipeline, part=part))
         rows = (
-            _content_of(one)
-            | {"item_id": one.item_id, "origin": one.origin, "part": part}
-            | {"text_id": text_id(one.pipeline, one.subject), "open": int(not one.is_variant)}
-            | {"rank": one.rank if one.origin == "queue" else at}
-            for at, one in enumerate(items)
+            _content_of(item)
+            | {"item_id": item.item_id, "origin": item.origin, "part": part}
+            | {"text_id": text_id(item.pipeline, item.subject), "open": int(not item.is_variant)}
+            | {"rank": item.rank if item.origin == "queue" else at}
+            for at, item in enumerate(items)
         )
         self._insert(ITEMS, rows)
         self._count_items(pipeline)
@@ -211,10 +344,10 @@ class ReviewStore:
 
     def add_decisions(self, entries: Iterable[StoredDecision]) -> None:
         rows = (
-            _row_of(one)
-            | {"waiting": int(one.is_waiting), "lapsed": int(one.has_lapsed)}
-            | {"card": one.card, "listed": 0}
-            for one in entries
+            _row_of(entry)
+            | {"waiting": int(entry.is_waiting), "lapsed": int(entry.has_lapsed)}
+            | {"card": entry.card, "listed": 0}
+            for entry in entries
         )
         self._insert(DECISIONS, rows)
 
@@ -227,7 +360,7 @@ class ReviewStore:
     def flag(self, column: sa.Column[Any], by_id: Mapping[str, bool]) -> None:
         [key] = column.table.primary_key
         for value in (False, True):
-            for batch in _batches(one for one, flag in by_id.items() if flag == value):
+            for batch in _batches(row_id for row_id, flag in by_id.items() if flag == value):
                 self._run(column.table.update().where(key.in_(batch)).values({column: int(value)}))
 
     def _insert(self, table: sa.Table, rows: Iterable[dict[str, Any]]) -> None:
@@ -243,11 +376,11 @@ class ReviewStore:
         ]
 
 
-def _search_columns(pipeline: str, one: Item | Decision, *more: str | None) -> dict[str, Any]:
-    words = " ".join(filter(None, [one.column_name, one.input_text[:400], *more]))
+def _search_columns(pipeline: str, record: Item | Decision, *more: str | None) -> dict[str, Any]:
+    words = " ".join(filter(None, [record.column_name, record.input_text[:400], *more]))
     search = fold(words[: 2 * _SEARCHED_CHARACTERS]).replace("\0", "")[:_SEARCHED_CHARACTERS]
-    subject = subject_id(pipeline, one.subject)
-    return {"pipeline": pipeline, "kind": one.kind, "subject": subject, "search": search}
+    subject = subject_id(pipeline, record.subject)
+    return {"pipeline": pipeline, "kind": record.kind, "subject": subject, "search": search}
 
 
 def _content_of(item: Item) -> dict[str, Any]:
@@ -259,12 +392,14 @@ def _content_of(item: Item) -> dict[str, Any]:
 
 
 def _row_of(entry: StoredDecision) -> dict[str, Any]:
-    one = entry.decision
-    time = one.decided_at.isoformat(timespec="microseconds")
-    return _search_columns(entry.pipeline, one, one.value, one.decided_by, one.reason) | {
-        "decision_id": one.decision_id,
+    decision = entry.decision
+    time = decision.decided_at.isoformat(timespec="microseconds")
+    return _search_columns(
+        entry.pipeline, decision, decision.value, decision.decided_by, decision.reason
+    ) | {
+        "decision_id": decision.decision_id,
         "decided_at": time,
-        "content": json.dumps([time, *one[1:]]),
+        "content": json.dumps([time, *decision[1:]]),
     }
 
 

@@ -5,38 +5,73 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
+from dq_pipeline.audit.draws import open_audit_items
 from dq_pipeline.clean.build import Cleaner
-from dq_pipeline.clean.record import CleanBuild
-from dq_pipeline.clean.reference import Reference
-from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.config.names import fold
-from dq_pipeline.config.progress import announce
-from dq_pipeline.project.pipeline import Pipeline
-from dq_pipeline.project.project import Project
-from dq_pipeline.publish.record import JudgedBuild
-from dq_pipeline.repair.audit import open_audit_items
-from dq_pipeline.repair.decisions import (
+from dq_pipeline.clean.decisions import (
     CELL,
+    PLACEHOLDER,
     all_decisions,
     current_decisions,
     import_decisions,
     mended_cells,
 )
-from dq_pipeline.repair.fill import Filling
-from dq_pipeline.repair.placeholders.finding import PLACEHOLDER
-from dq_pipeline.repair.placeholders.stage import PLACEHOLDERS, Placeholder, ScanBuild
-from dq_pipeline.repair.proposals import REVIEW_QUEUE
-from dq_pipeline.repair.record import FillsBuild
-from dq_pipeline.review.columns import ReviewColumn
-from dq_pipeline.review.database import StoreUnavailable, file_of
+from dq_pipeline.clean.open_cells import RepairTarget, Targets, reference_of
+from dq_pipeline.clean.record import CleanBuild, clean_table
+from dq_pipeline.clean.reference import MAX_VALUES, Reference
+from dq_pipeline.clean.repairs.lookup import LookupTable
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import fold
+from dq_pipeline.config.terminal import announce
+from dq_pipeline.fill.record import FillsBuild
+from dq_pipeline.fill.stage import Filling
+from dq_pipeline.models.proposals import AI_FILLS, REVIEW_QUEUE
+from dq_pipeline.placeholders.stage import PLACEHOLDERS, Placeholder, ScanBuild
+from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.project import Project
+from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.review.item_update import ItemUpdate, update_items
-from dq_pipeline.review.items import Item
+from dq_pipeline.review.items import Item, ReviewColumn
 from dq_pipeline.review.rows import RowFinder
 from dq_pipeline.review.service import open_reviews
-from dq_pipeline.review.store import Filter
+from dq_pipeline.review.store import Filter, StoreUnavailable, file_of
 from dq_pipeline.state.records import Build
 from dq_pipeline.state.store import Store
-from dq_pipeline.warehouse.sql import column
+from dq_pipeline.warehouse.sql import Relation, Sql, column, select, sql
+
+
+def possible_answers(store: Store, targets: Targets) -> dict[str, Reference]:
+    """A column without `values` allows the values that its rows hold or that were proposed."""
+    by_name = {target.name: target for target in (*targets.of_rules, *targets.of_models)}
+    return {
+        name: target.reference if target.reference.values else reference_of(_seen(store, target))
+        for name, target in by_name.items()
+    }
+
+
+def _seen(store: Store, target: RepairTarget) -> Iterator[str]:
+    clean, of_column = clean_table(store), sql("column_name = $name", name=target.name)
+    if target.name not in clean.columns or f"{target.name}_source" not in clean.columns:
+        return
+    yield from target.known_values(store.warehouse, clean)
+    kind = clean.columns[target.name]
+    if target.extracts and store.has(AI_FILLS.name):
+        texts = store.query(AI_FILLS).where(of_column).order_by(sql("verdict = 'accepted'"))
+        for proposal in store.read(AI_FILLS, texts.limit(MAX_VALUES)):
+            yield from target.candidates(kind)(proposal.input_text).values()
+    if target.rules.repair and store.has(REVIEW_QUEUE.name):
+        yield from _distinct(store, column("value"), store.query(REVIEW_QUEUE).where(of_column))
+    for settings in target.rules.lookups:
+        if store.has(name := LookupTable(store, target.name, settings, target.timezone).name):
+            split = """SELECT value FROM $entries AS e
+                QUALIFY COUNT(*) OVER (PARTITION BY key) > 1"""
+            rows = select({target.name: column("value")}, sql(split, entries=store.table(name)))
+            yield from _distinct(store, target.as_answer(Relation("", rows, clean.columns)), rows)
+
+
+def _distinct(store: Store, text: Sql, rows: Sql) -> list[str]:
+    query = select({"answer": text}, rows).distinct().order_by(column("answer")).limit(MAX_VALUES)
+    return [value for (value,) in store.warehouse.rows(query) if value]
+
 
 MOST_REVIEW_ITEMS = 100_000
 _READING_RULES = {"type", "format", "decimal", "currency", "first_year", "repeated_time", "trim"}
@@ -199,7 +234,10 @@ class ReviewSync:
         if not self._rows.cleaner.is_built:
             return
         pipeline, types = self.pipeline, CleanBuild.required(self.store).columns
-        references = {**self._rows.cleaner.references, **self.filling().references}
+        references = {
+            **self._rows.cleaner.references,
+            **possible_answers(self.store, self._rows.cleaner.targets),
+        }
         for name in dict.fromkeys([*self._rows.columns, *pipeline.repaired_columns]):
             if name in pipeline.sensitive:
                 continue

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from dq_pipeline.checks.slice_verdicts import SliceVerdicts
+from dq_pipeline.checks.slices import SliceVerdicts
+from dq_pipeline.clean.decisions import DECISIONS
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.repair.decisions import DECISIONS
 from dq_pipeline.run.session import Session, writing
 from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.erased_keys import ERASED_KEYS

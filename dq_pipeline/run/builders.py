@@ -5,12 +5,12 @@ from functools import cache, partial
 from dq_pipeline.checks.scope import Context
 from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.fill.stage import Filling
 from dq_pipeline.models.cache import CachedModel
+from dq_pipeline.placeholders.second_opinion import SecondOpinion
+from dq_pipeline.placeholders.stage import Scanner, confirmed_values
 from dq_pipeline.publish.publisher import Publisher
 from dq_pipeline.publish.record import JudgedBuild, JudgeThresholds
-from dq_pipeline.repair.fill import Filling
-from dq_pipeline.repair.placeholders.second_opinion import SecondOpinion
-from dq_pipeline.repair.placeholders.stage import Scanner, confirmed_values
 from dq_pipeline.review.sync import ReviewSync
 from dq_pipeline.run.checking import Checker
 from dq_pipeline.run.holds import Admission

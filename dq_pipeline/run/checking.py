@@ -7,21 +7,20 @@ from typing import get_args
 
 from dq_pipeline.checks.base import Check, Unit
 from dq_pipeline.checks.built_in import SourceReadable, UnparsedLine
-from dq_pipeline.checks.evaluate import Scoped, errored, evaluate
-from dq_pipeline.checks.examples import with_evidence
+from dq_pipeline.checks.evaluate import Scoped, errored, evaluate, with_evidence
 from dq_pipeline.checks.result import Result, Status, worst_of_each
 from dq_pipeline.checks.scope import Context, Scope
+from dq_pipeline.checks.table_measures import SchemaChanges, how_to_accept
 from dq_pipeline.checks.tallies import Delta, Deltas, Tallies, tally_checks
-from dq_pipeline.checks.whole_table import SchemaChanges, how_to_accept
 from dq_pipeline.clean.layout import under_published_names
 from dq_pipeline.clean.record import CleanBuild, clean_table
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.names import find_name
+from dq_pipeline.models.proposals import AI_FILLS
+from dq_pipeline.placeholders.stage import PLACEHOLDERS
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.publish.publisher import Publisher
 from dq_pipeline.publish.record import JudgedBuild
-from dq_pipeline.repair.placeholders.stage import PLACEHOLDERS
-from dq_pipeline.repair.proposals import AI_FILLS
 from dq_pipeline.run.slices import ByDelivery, ByPartition, SliceChecker
 from dq_pipeline.sources.base import Source
 from dq_pipeline.state.records import Stage

@@ -13,10 +13,9 @@ from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.run.slices import DeliveryRows, SliceChecker, Slicing
-from dq_pipeline.sources.base import Bookmark, Source
+from dq_pipeline.sources.base import Bookmark, Rows, Source, among
 from dq_pipeline.sources.deliveries import Reasons
 from dq_pipeline.sources.partitions import NO_PARTITION
-from dq_pipeline.sources.slices import Rows, among
 from dq_pipeline.state.changeset import Changeset
 
 _ADMITTED = "admitted"

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from dq_pipeline.clean.repairs.compute import Expression
+from dq_pipeline.clean.repairs.lookup import LookupTable
 from dq_pipeline.clean.settings import AVERAGES
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.names import find_name
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.project.pipeline import Pipeline
-from dq_pipeline.repair.compute import Expression
-from dq_pipeline.repair.lookup import LookupTable
 from dq_pipeline.sources.base import Source
 from dq_pipeline.warehouse.base import WarehouseUnavailable
 from dq_pipeline.warehouse.sql import NUMBERS, ColumnType, Relation, constant_rows
@@ -21,7 +21,11 @@ def try_repairs(pipeline: Pipeline, source: Source, lookups: Sequence[LookupTabl
         for name, rules in pipeline.columns.items()
         if rules.expressions or rules.repair or rules.lookups or (rules.fill and rules.fill.by)
     }
-    wanted = [one for rules in repaired.values() for _, one in rules.names_read(pipeline.dialect)]
+    wanted = [
+        name_read
+        for rules in repaired.values()
+        for _, name_read in rules.names_read(pipeline.dialect)
+    ]
     if not repaired or not (rows := _empty_clean_table(pipeline, source, wanted)):
         return
     for name, rules in repaired.items():
@@ -74,7 +78,7 @@ def _empty_clean_table(pipeline: Pipeline, source: Source, wanted: list[str]) ->
         name: kind for name, kind in given.items() if not find_name(name, pipeline.columns)
     }
     for name, rules in pipeline.columns.items():
-        headers = filter(None, (find_name(one, given) for one in (name, *rules.also_named)))
+        headers = filter(None, (find_name(header, given) for header in (name, *rules.also_named)))
         stored: ColumnType = next((given[header] for header in headers), "text")
         columns[name] = "text" if rules.standardize else rules.type or stored
     known = {name: kind for name, kind in columns.items() if kind != "other"}

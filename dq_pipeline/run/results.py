@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from dq_pipeline.checks.evaluate import blocking_failures
 from dq_pipeline.checks.result import Result, worst_first
+from dq_pipeline.fill.grade import Grade
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.publish.gate import Refusal
 from dq_pipeline.publish.record import JudgedBuild
-from dq_pipeline.repair.grade import Grade
 from dq_pipeline.sources.deliveries import Reasons
 from dq_pipeline.sources.partitions import EARLIER
 from dq_pipeline.state.records import Build

@@ -12,14 +12,12 @@ from urllib.parse import quote
 
 from dq_pipeline.checks.base import Check, Unit
 from dq_pipeline.checks.built_in import TypeHolds, UnparsedLine
-from dq_pipeline.checks.by_slice import SliceFigures
-from dq_pipeline.checks.examples import with_evidence
+from dq_pipeline.checks.evaluate import with_evidence
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import Result
-from dq_pipeline.checks.scope import Context, Scope
+from dq_pipeline.checks.scope import Context, Earlier, Scope, Slice
 from dq_pipeline.checks.series import on_clock
-from dq_pipeline.checks.slice import Earlier, Slice
-from dq_pipeline.checks.slice_verdicts import SliceVerdicts
+from dq_pipeline.checks.slices import SliceFigures, SliceVerdicts
 from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.clean.held import HeldBuild
 from dq_pipeline.clean.layout import under_published_names
@@ -27,10 +25,9 @@ from dq_pipeline.clean.record import clean_table
 from dq_pipeline.clean.settings import Cleaning
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.project.pipeline import Pipeline
-from dq_pipeline.sources.base import Source
+from dq_pipeline.sources.base import Loads, Rows, SlicedRows, Source, among, is_row_of, load_of_row
 from dq_pipeline.sources.deliveries import LoadEvent, Reasons
 from dq_pipeline.sources.partitions import EARLIER, Calendar
-from dq_pipeline.sources.slices import Loads, Rows, SlicedRows, among, is_row_of, load_of_row
 from dq_pipeline.warehouse.sql import Relation, sql, union_all
 
 _MOST_WITH_EVIDENCE = 31

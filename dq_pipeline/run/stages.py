@@ -14,16 +14,15 @@ from dq_pipeline.clean.held import build_held_rows, held_rows_are_current
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
-from dq_pipeline.project.pipeline import Pipeline
-from dq_pipeline.project.sensitive import seen_by_models
+from dq_pipeline.fill.grade import grades, outcomes
+from dq_pipeline.fill.record import FillsBuild
+from dq_pipeline.fill.stage import Filling, forget_fills
+from dq_pipeline.models.proposals import AI_FILLS
+from dq_pipeline.placeholders.stage import PLACEHOLDERS
+from dq_pipeline.project.pipeline import Pipeline, seen_by_models
 from dq_pipeline.publish.gate import Gate, Refusal, unpassed_checks
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.publish.views import create_view, drop_removed_views
-from dq_pipeline.repair.fill import Filling, forget_fills
-from dq_pipeline.repair.grade import grades, outcomes
-from dq_pipeline.repair.placeholders.stage import PLACEHOLDERS
-from dq_pipeline.repair.proposals import AI_FILLS
-from dq_pipeline.repair.record import FillsBuild
 from dq_pipeline.run.builders import (
     admission_of,
     bookmark_of,
@@ -34,10 +33,9 @@ from dq_pipeline.run.builders import (
     review_of,
     scanner_of,
 )
-from dq_pipeline.run.due_partitions import DuePartitions
 from dq_pipeline.run.preflight import try_repairs
 from dq_pipeline.run.results import Hold, StageResult
-from dq_pipeline.run.session import Session
+from dq_pipeline.run.session import DuePartitions, Session
 from dq_pipeline.run.slices import ByPartition
 from dq_pipeline.sources.base import Source, Wanted, raw_name
 from dq_pipeline.sources.deliveries import Reasons

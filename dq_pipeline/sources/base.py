@@ -9,18 +9,55 @@ from functools import cached_property
 from typing import NamedTuple
 
 from dq_pipeline.config.errors import ConfigError
-from dq_pipeline.sources.dated_rows import DatedRows
-from dq_pipeline.sources.deliveries import Deliveries
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.sources.deliveries import Deliveries, LoadEvent
 from dq_pipeline.sources.erased_keys import ErasedKeys, KeyColumn
-from dq_pipeline.sources.origin import Origin
+from dq_pipeline.sources.origin import DatedRows, Origin, Recent
 from dq_pipeline.sources.partitions import EARLIER, UNDATED, Calendar
 from dq_pipeline.sources.settings import SourceSettings
-from dq_pipeline.sources.slices import Loads, Rows, SlicedRows, partition_of_row
-from dq_pipeline.sources.table_origin import Recent
 from dq_pipeline.state.records import Build
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import BATCH_ROWS
-from dq_pipeline.warehouse.sql import Columns, Relation, Sql, column, is_in
+from dq_pipeline.warehouse.sql import Columns, Relation, Sql, any_of, column, is_in, looked_up, sql
+
+Rows = Callable[[Sequence[str]], Relation]
+"""Gives the rows of the deliveries with these load ids."""
+Loads = Mapping[str, Sequence[str]]
+"""The load ids of each slice, by the slice's key."""
+SliceKeys = tuple[str, ...]
+_MOST_PREFIXES = 32
+
+
+@dataclass(frozen=True)
+class SlicedRows:
+    """How to read the rows of several slices, given the slices' keys."""
+
+    of: Callable[[SliceKeys], Relation]
+    """Gives the rows of the slices."""
+    key: Callable[[SliceKeys], Sql]
+    """Gives the SQL for the key of the slice that a row is in."""
+
+
+def load_of_row() -> Sql:
+    """SQL for a row's load id. In every table, a row's id starts with that id."""
+    return sql("SUBSTRING(_row, 1, 16)")
+
+
+def is_row_of(loads: Collection[str]) -> Sql:
+    if len(loads) > _MOST_PREFIXES:
+        return is_in(load_of_row(), sorted(loads))
+    # An engine can skip blocks by a prefix.
+    return any_of(sql("_row LIKE $start", start=f"{load}-%") for load in sorted(loads))
+
+
+def partition_of_row(loads: Mapping[str, Sequence[str]]) -> Sql:
+    """SQL for a row's partition key. `loads` lists the load ids of each partition."""
+    return looked_up(load_of_row(), {load: key for key, ids in loads.items() for load in ids})
+
+
+def among(rows: Relation) -> Rows:
+    return lambda loads: rows.where(is_row_of(loads))
+
 
 ORIGIN_COLUMNS: Columns = {
     "_row": "text",
@@ -277,3 +314,48 @@ def delete_rows(store: Store, table: str, id_column: str, ids: Iterable[str]) ->
     listed = sorted(ids)
     for start in range(0, len(listed), BATCH_ROWS):
         store.delete(table, is_in(column(id_column), listed[start : start + BATCH_ROWS]))
+
+
+class DeliveredSource(Source):
+    @property
+    def version(self) -> str:
+        return fingerprint(self.deliveries.current())
+
+    @property
+    def edition(self) -> str:
+        return self.deliveries.edition
+
+    @property
+    def position(self) -> int:
+        return len(self.deliveries.events)
+
+    def since(self, position: int) -> Arrivals:
+        before, now = self.deliveries.at(position).current(), self.deliveries.current()
+        return Arrivals(sorted({*now} - {*before}), sorted({*before} - {*now}))
+
+    def _erase_from(
+        self, table: str, id_column: str, load_column: str, rows: Mapping[str, Collection[str]]
+    ) -> None:
+        """Record the erasure, then delete. A retry after a fault counts no row twice."""
+        store, deliveries = self.store, self.deliveries
+        counted = "SELECT $load, COUNT(*) FROM $table AS t WHERE $listed GROUP BY 1"
+        load_id, listed = column(load_column), is_in(column(load_column), sorted(rows))
+        found = store.warehouse.rows(
+            sql(counted, load=load_id, table=store.table(table), listed=listed)
+        )
+        for load, present in found:
+            if event := deliveries.load_events.get(load) or deliveries.abandoned.get(load):
+                recorded_already = max(present - deliveries.rows_in_raw(load), 0)
+                total = deliveries.erased.get(load, 0) + max(len(rows[load]) - recorded_already, 0)
+                deliveries.record(store, event.file, "erased", load_id=load, row_count=total)
+        deliveries.save(store)
+        delete_rows(store, table, id_column, (row for ids in rows.values() for row in ids))
+
+    def _rows_in_use(self) -> int:
+        """The number of rows in current and held deliveries."""
+        deliveries = self.deliveries
+        return sum(map(deliveries.rows_in_raw, [*deliveries.current(), *deliveries.held()]))
+
+    def _loaded_in_this_run(self) -> list[LoadEvent]:
+        load_events = self.deliveries.load_events.values()
+        return [event for event in load_events if event.run_id == self.store.run_id]

@@ -189,7 +189,7 @@ class Deliveries:
 
     @property
     def rows_loaded(self) -> int:
-        return sum(one.row_count or 0 for one in (self.load_events | self.abandoned).values())
+        return sum(event.row_count or 0 for event in (self.load_events | self.abandoned).values())
 
     @property
     def rows_kept(self) -> int:
@@ -202,7 +202,7 @@ class Deliveries:
     @property
     def edition(self) -> str:
         """Changes when the record is begun again, or a delivery's rows leave raw or return."""
-        repairs = [one.position for one in self.events if one.status in ("lost", "recovered")]
+        repairs = [event.position for event in self.events if event.status in ("lost", "recovered")]
         return fingerprint(self.mode, self.events[:1], repairs)
 
     def passed_over(self) -> list[LoadEvent]:

@@ -71,7 +71,10 @@ class KeyFilter:
 
     def spellings(self, keys: Collection[Key]) -> dict[Key, set[Key]]:
         """Gives each key as it stands and as the clean table spells it."""
-        plain = [one.plain({key[at] for key in keys}) for at, one in enumerate(self.columns)]
+        plain = [
+            key_column.plain({key[at] for key in keys})
+            for at, key_column in enumerate(self.columns)
+        ]
         return {
             key: {key, tuple(own.get(part, part) for own, part in zip(plain, key, strict=True))}
             for key in keys
@@ -81,7 +84,7 @@ class KeyFilter:
         return {
             key
             for key, spellings in self.spellings(keys).items()
-            if any(self.digest(one) in self.digests for one in spellings)
+            if any(self.digest(spelling) in self.digests for spelling in spellings)
         }
 
     def keys_of(self, header: Sequence[str], cells: Cells, rows: int) -> list[Key]:
@@ -96,8 +99,8 @@ class KeyFilter:
         """Whether a line that does not fit the header has one of the keys in the key's place."""
         parts = [
             {field for at in places for field in _fields_at(len(header), at, line)}
-            | {value for name in one.headers for value in _json_values(name, line)}
-            for one, places in zip(self.columns, self._places(header), strict=True)
+            | {value for name in key_column.headers for value in _json_values(name, line)}
+            for key_column, places in zip(self.columns, self._places(header), strict=True)
         ]
         return bool(self.found_among(set(product(*parts))))
 
@@ -117,8 +120,8 @@ class KeyFilter:
 
     def _places(self, header: Sequence[str]) -> Iterator[list[int]]:
         """Yields, for each key column, the places of its names in the header."""
-        for one in self.columns:
-            found = dict.fromkeys(find_name(name, header) for name in one.headers)
+        for key_column in self.columns:
+            found = dict.fromkeys(find_name(name, header) for name in key_column.headers)
             yield [header.index(name) for name in found if name]
 
 
@@ -129,7 +132,7 @@ def _json_values(name: str, line: str) -> Iterator[str]:
 
 def _fields_at(width: int, at: int, line: str) -> Iterator[str]:
     """A stray delimiter shifts the fields on one side only, so both ends are counted from."""
-    for delimiter in (one for one in ",;\t|" if one in line):
+    for delimiter in (mark for mark in ",;\t|" if mark in line):
         fields = [field.strip().strip('"') for field in line.split(delimiter)]
         yield from fields[at : at + 1] if at < width - 1 else ()
         yield from fields[::-1][width - 1 - at :][:1] if at else ()
@@ -151,8 +154,8 @@ class ErasedKeys:
     def filters(self) -> dict[str, KeyFilter]:
         """One filter for each `key` that the pipeline has had, by its columns in JSON."""
         digests = defaultdict(set)
-        for one in self._stored:
-            digests[one.key_columns, one.salt].add(one.digest)
+        for key in self._stored:
+            digests[key.key_columns, key.salt].add(key.digest)
         return {
             names: KeyFilter(list(map(self.key_column, json.loads(names))), salt, own)
             for (names, salt), own in digests.items()
@@ -163,7 +166,7 @@ class ErasedKeys:
         return known or KeyFilter(list(map(self.key_column, key_columns)), token_hex(16))
 
     def remember(self, key_columns: Sequence[str], wanted: KeyFilter) -> None:
-        new = sorted({*wanted.digests} - {one.digest for one in self._stored})
+        new = sorted({*wanted.digests} - {key.digest for key in self._stored})
         names = json.dumps(key_columns)
         self.store.append(ERASED_KEYS, [ErasedKey(names, wanted.salt, d, utc_now()) for d in new])
         self.store.state.remember()
@@ -171,11 +174,11 @@ class ErasedKeys:
     def among(self, header: Sequence[str], cells: Cells, lines: Sequence[str | None]) -> list[bool]:
         """For each of a file's rows, whether it is erased. `lines` has the unparsed ones' text."""
         erased = [False] * len(lines)
-        for one in self.filters.values():
-            keys = one.keys_of(header, cells, len(lines))
-            found = one.found_among(set(keys))
+        for key_filter in self.filters.values():
+            keys = key_filter.keys_of(header, cells, len(lines))
+            found = key_filter.found_among(set(keys))
             erased = [
-                before or (one.is_in_line(header, line) if line else key in found)
+                before or (key_filter.is_in_line(header, line) if line else key in found)
                 for before, key, line in zip(erased, keys, lines, strict=True)
             ]
         return erased
@@ -184,7 +187,10 @@ class ErasedKeys:
         """True for the erased rows of a table."""
         stored = self.store.relation(ERASED_KEYS.name, ERASED_KEYS.columns)
         digests = sql("SELECT $digest FROM $all AS e", digest=column("digest"), all=stored.source)
-        return any_of(in_query(one.digest_of_row(rows), digests) for one in self.filters.values())
+        return any_of(
+            in_query(key_filter.digest_of_row(rows), digests)
+            for key_filter in self.filters.values()
+        )
 
     def without(self, rows: Relation) -> Relation:
         return rows.where(self.condition(rows).not_()) if self.filters else rows

@@ -14,15 +14,14 @@ from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import (
     ORIGIN_COLUMNS,
     Bookmark,
+    DeliveredSource,
     Raw,
     RawBuild,
     Totals,
     Wanted,
     raw_name,
 )
-from dq_pipeline.sources.delivered import DeliveredSource
 from dq_pipeline.sources.deliveries import Deliveries, reread_id
-from dq_pipeline.sources.expiry import expire
 from dq_pipeline.sources.formats.reading import open_sheet
 from dq_pipeline.sources.formats.sheet import STORED
 from dq_pipeline.sources.listing import find_files, fingerprint_files
@@ -30,8 +29,7 @@ from dq_pipeline.sources.loader import OUTDATED_READINGS, load_files, unread_fil
 from dq_pipeline.sources.origin import Origin, Shape, Write, column_differences
 from dq_pipeline.sources.partitions import EARLIER, UNDATED
 from dq_pipeline.sources.raw_writer import raw_columns, stored_places
-from dq_pipeline.sources.recovery import accept_losses
-from dq_pipeline.sources.unloading import accept_shrinkages, recorded_name
+from dq_pipeline.sources.retention import accept_losses, accept_shrinkages, expire, recorded_name
 from dq_pipeline.warehouse.sql import Columns, Relation, Sql, cast, column, is_in, select, sql
 
 
@@ -172,7 +170,7 @@ class FileSource(DeliveredSource, Origin):
         return Totals(deliveries.rows_loaded, superseded, deliveries.rows_deleted)
 
     def new_rows(self) -> int:
-        return sum(one.row_count or 0 for one in self._loaded_in_this_run())
+        return sum(event.row_count or 0 for event in self._loaded_in_this_run())
 
     def new_files(self) -> int:
         return len(self._loaded_in_this_run())
@@ -190,7 +188,9 @@ class FileSource(DeliveredSource, Origin):
         deliveries = self.deliveries
         before = takewhile(lambda other: other != load, deliveries.load_events)
         sound = [
-            one for one in before if not (deliveries.is_held(one) or one in deliveries.unloaded)
+            earlier
+            for earlier in before
+            if not (deliveries.is_held(earlier) or earlier in deliveries.unloaded)
         ]
         return (
             list(column_differences(self._header(sound[-1]), self._header(load))) if sound else []

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.erased_keys import KeyColumn
 from dq_pipeline.sources.files import FileSource
+from dq_pipeline.sources.origin import Recent
 from dq_pipeline.sources.partitioned_table import PartitionedTable
 from dq_pipeline.sources.partitions import Calendar
 from dq_pipeline.sources.settings import SourceSettings
-from dq_pipeline.sources.table import TableSource
-from dq_pipeline.sources.table_origin import Recent
-from dq_pipeline.sources.tables import TableSet
+from dq_pipeline.sources.tables import TableSet, TableSource
 from dq_pipeline.state.store import Store
 
 

@@ -3,9 +3,10 @@
 import errno
 import json
 import os
+import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from datetime import datetime
@@ -16,22 +17,65 @@ from typing import Any, NamedTuple
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import name_key
-from dq_pipeline.config.progress import tracked
+from dq_pipeline.config.terminal import tracked
 from dq_pipeline.sources.base import RawBuild, raw_name
 from dq_pipeline.sources.deliveries import LOADS, Deliveries, LoadEvent, reread_id
 from dq_pipeline.sources.erased_keys import ErasedKeys
-from dq_pipeline.sources.expiry import delete_expired
 from dq_pipeline.sources.formats.reading import open_sheet
 from dq_pipeline.sources.formats.sheet import Sheet, UnreadableFile
-from dq_pipeline.sources.known_columns import KnownColumns, NoListedColumn, UnrelatedFile
 from dq_pipeline.sources.listing import content_hash, find_files
 from dq_pipeline.sources.raw_writer import RawWriter
-from dq_pipeline.sources.recovery import discrepancies
+from dq_pipeline.sources.retention import delete_expired, discrepancies
 from dq_pipeline.sources.settings import SourceSettings
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.state.records import code_version
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import sql
+
+
+class UnrelatedFile(UnreadableFile):
+    """The file has no column in common with the source's other files."""
+
+
+class NoListedColumn(Exception):
+    """The file has no column of the pipeline file, so it is judged after the other files."""
+
+
+class KnownColumns:
+    def __init__(self, deliveries: Deliveries, listed: Iterable[str]) -> None:
+        self._deliveries = deliveries
+        self._listed = set(map(name_key, listed))
+        self._loaded: dict[str, str] = {}
+        self.add(deliveries.column_names(deliveries.load_events))
+
+    @property
+    def names(self) -> list[str]:
+        """The columns loaded so far, each spelt as in the first file that had it."""
+        return list(self._loaded.values())
+
+    def add(self, header: Iterable[str]) -> None:
+        for name in header:
+            self._loaded.setdefault(name_key(name), name)
+
+    def signature(self, of_file: str) -> str:
+        """An unrelated file is tried again when what it was compared with changes."""
+        compared = self._listed, self._loaded, self._deliveries.unloaded
+        return fingerprint(of_file, *map(sorted, compared))
+
+    def refuse_if_unrelated(self, file: str, header: list[str], *, may_wait: bool) -> None:
+        keys = {name_key(name) for name in header if not re.fullmatch("column_[0-9]+", name)}
+        if not keys or keys & self._listed or keys & self._loaded.keys():
+            return
+        if self._listed and may_wait:
+            raise NoListedColumn
+        counted = (self._deliveries.load_events[load].file for load in self._deliveries.current())
+        if other := next((name for name in counted if name != file), None):
+            raise UnrelatedFile(
+                f"{file}: none of its columns ({', '.join(header[:5])[:200]}) is in {other} or in "
+                "the pipeline file. If it is another table, narrow `files`. If its columns were "
+                "renamed, list them in `also_named`."
+            )
+
 
 OUTDATED_READINGS = "outdated readings"
 """The state's list of the loads that an older reader made. Their files are read again."""

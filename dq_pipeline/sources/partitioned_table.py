@@ -6,16 +6,19 @@ from functools import cached_property
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
-from dq_pipeline.sources.base import Bookmark, Raw, RawBuild, Totals, Wanted
-from dq_pipeline.sources.delivered import DeliveredSource
-from dq_pipeline.sources.deliveries import LOADS, Deliveries, LoadEvent
-from dq_pipeline.sources.partitions import EARLIER, UNDATED, Calendar
-from dq_pipeline.sources.slices import is_row_of
-from dq_pipeline.sources.table import LiveSource, as_raw
-from dq_pipeline.sources.table_origin import (
-    ROW_ID,
-    with_row_ids,
+from dq_pipeline.sources.base import (
+    Bookmark,
+    DeliveredSource,
+    Raw,
+    RawBuild,
+    Totals,
+    Wanted,
+    is_row_of,
 )
+from dq_pipeline.sources.deliveries import LOADS, Deliveries, LoadEvent
+from dq_pipeline.sources.origin import ROW_ID, with_row_ids
+from dq_pipeline.sources.partitions import EARLIER, UNDATED, Calendar
+from dq_pipeline.sources.tables import LiveSource, as_raw
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.ledger import Ledger
 from dq_pipeline.state.records import Inputs
@@ -159,7 +162,7 @@ class PartitionedTable(DeliveredSource, LiveSource):
         """Keep the table of copies if it still fits the source and is whole, or else empty it."""
         store = self.store
         stored = (
-            {one.name: one.type for one in store.columns(COPIED_ROWS)}
+            {stored.name: stored.type for stored in store.columns(COPIED_ROWS)}
             if store.has(COPIED_ROWS)
             else {}
         )
@@ -247,7 +250,9 @@ class PartitionedTable(DeliveredSource, LiveSource):
             changed = Relation("", read, {**live.columns, _PARTITION: "text"})
             changed = changed.where(is_in(column(_PARTITION), loads))
             copied = [
-                one for one in deliveries.at(position).current() if self.partition_of(one) in loads
+                load
+                for load in deliveries.at(position).current()
+                if self.partition_of(load) in loads
             ]
             known = select({ROW_ID: _content(column(ROW_ID))}, store.table(COPIED_ROWS))
             known = known.where(is_in(column(_LOAD), copied))

@@ -113,7 +113,7 @@ class RawWriter:
 
 def stored_places(store: Store, names: Iterable[str]) -> dict[str, int]:
     """Each column's position in `_dq_stored`, from 1. Empty if raw has no such column."""
-    places = {one.name: at for at, one in enumerate(store.columns(raw_name(store)), start=1)}
+    places = {stored.name: at for at, stored in enumerate(store.columns(raw_name(store)), start=1)}
     if not find_name(STORED, places):
         return {}
     found = {name: find_name(store.warehouse.stored_name(name), places) for name in names}

@@ -8,7 +8,7 @@ from pydantic import PrivateAttr, SecretStr, ValidationInfo, model_validator
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.settings import Duration, OneOrMore, Text, mistake
-from dq_pipeline.sources.formats.options import ReadOptions
+from dq_pipeline.sources.formats.sheet import ReadOptions
 from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.base import table_parts
 

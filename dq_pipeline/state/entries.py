@@ -93,7 +93,7 @@ class State:
 
     def remember(self, **values: Any) -> None:
         """Write these values and all noted ones, in one statement."""
-        texts = {name: json.dumps(one) for name, one in (self._unsaved | values).items()}
+        texts = {name: json.dumps(value) for name, value in (self._unsaved | values).items()}
         entries = [
             StateEntry(self._prefix + name, self.revision + 1, text, self._run_id, utc_now())
             for name, text in texts.items()

@@ -12,7 +12,7 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.state.entries import STATE, State
 from dq_pipeline.state.ledger import Ledger, Record, insert_rows, staged_for
 from dq_pipeline.warehouse.base import WORK_PREFIX, Patch, StoredColumn, Warehouse
-from dq_pipeline.warehouse.lease import LEASES
+from dq_pipeline.warehouse.cloud import LEASES
 from dq_pipeline.warehouse.spool import Spool
 from dq_pipeline.warehouse.sql import (
     Columns,
@@ -109,10 +109,10 @@ class Store:
             counts = (
                 sql(
                     "SELECT $name AS name, COUNT(*) AS n FROM $t AS t",
-                    name=one,
-                    t=self._stored(one),
+                    name=counted,
+                    t=self._stored(counted),
                 )
-                for one in sorted(wanted)
+                for counted in sorted(wanted)
             )
             self._counts.update(self.warehouse.rows(union_all(counts)))
         return self._counts.get(name, 0)
@@ -294,7 +294,7 @@ class Store:
         """The table under its real name: claims are in lower case, and BigQuery minds case."""
         prefixes = ("", "raw_", "judged_", WORK_PREFIX, f"{WORK_PREFIX}judged_")
         own = (prefix + self.pipeline for prefix in prefixes)
-        return self.table(next((one for one in own if one.lower() == name), name))
+        return self.table(next((spelling for spelling in own if spelling.lower() == name), name))
 
     def _changed(self, name: str) -> None:
         for cache in (self._counts, self._checksums, self._ledgers):

@@ -3,12 +3,11 @@
 import json
 import re
 
+from dq_pipeline.alerts.health import SCHEDULE, STEP, Problem
 from dq_pipeline.alerts.incidents import DestinationState
-from dq_pipeline.alerts.problem import SCHEDULE, STEP, Problem
-from dq_pipeline.orchestration.dead_runs import FAILURES_READ, SensorCursor
 from dq_pipeline.orchestration.keys import Keys
-from dq_pipeline.orchestration.records import EventLogRecords
-from dq_pipeline.project.destination import Severity
+from dq_pipeline.orchestration.records import FAILURES_READ, EventLogRecords, SensorCursor
+from dq_pipeline.project.target import Severity
 
 _SUMMARY = "open since before dq was upgraded; the next run gives the details"
 
@@ -40,7 +39,7 @@ def take_over(
                 _problem(records, name, subject, level, incident.told_at)
                 for subject, level in incident.open.items()
             ]
-            incident.is_stopped = any(one.stops for one in problems)
+            incident.is_stopped = any(problem.stops for problem in problems)
             for problem in problems if health.last_publish is None else ():
                 if problem.check not in health.judged:
                     health.problems.setdefault(problem.subject, problem)

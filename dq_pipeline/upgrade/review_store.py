@@ -5,10 +5,9 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from dq_pipeline.repair.decisions import Decision
-from dq_pipeline.review.columns import ReviewColumn
+from dq_pipeline.clean.decisions import Decision
 from dq_pipeline.review.item_update import ItemUpdate, part_of, update_items
-from dq_pipeline.review.items import Item
+from dq_pipeline.review.items import Item, ReviewColumn
 from dq_pipeline.review.store import ReviewStore, StoredDecision
 
 
@@ -28,9 +27,9 @@ def upgrade_review_store(connection: sa.Connection) -> None:
         column = ReviewColumn(name=name, entries=values, aliases=aliases, within=within)
         store.put_columns(pipeline, [column])
     items = [Item(*row[:12]) for row in run("SELECT * FROM items ORDER BY rank")]
-    for pipeline in {one.pipeline for one in items} | {one.pipeline for one in entries}:
+    for pipeline in {item.pipeline for item in items} | {entry.pipeline for entry in entries}:
         for part in ("fills", "scan"):
-            in_part = [one for one in items if (one.pipeline, part_of(one)) == (pipeline, part)]
+            in_part = [item for item in items if (item.pipeline, part_of(item)) == (pipeline, part)]
             update_items(store, ItemUpdate(pipeline, part, in_part))
     # Without these, an old review page that is still running fails, instead of losing answers.
     for statement in ("VIEW standing", "TABLE items", "TABLE allowed", "TABLE decisions"):

@@ -9,14 +9,14 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
+from dq_pipeline.audit.draws import DRAWS, audit_labels
 from dq_pipeline.checks.result import NOT_EVALUATED
+from dq_pipeline.fill.kept import KEPT_FILLS, KeptFills
+from dq_pipeline.fill.record import FillsBuild
 from dq_pipeline.models.cache import VERDICTS
+from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.target import Target
-from dq_pipeline.repair.audit import DRAWS, audit_labels
-from dq_pipeline.repair.kept import KEPT_FILLS, KeptFills
-from dq_pipeline.repair.proposals import AI_FILLS
-from dq_pipeline.repair.record import FillsBuild
 from dq_pipeline.sources.deliveries import LOADS, LoadEvent
 from dq_pipeline.sources.loader import OUTDATED_READINGS
 from dq_pipeline.state.entries import FORMAT

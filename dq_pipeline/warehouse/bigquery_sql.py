@@ -6,8 +6,8 @@ from hashlib import sha256
 
 from sqlglot import exp
 
-from dq_pipeline.warehouse.regex import NOT_TITLE_CASE
 from dq_pipeline.warehouse.sql import Sql, cast, filled_in, identifier
+from dq_pipeline.warehouse.text_sql import NOT_TITLE_CASE
 
 _WHOLE_MATCH = "REGEXP_CONTAINS(@a, '^(?:' || @b || ')$')"
 _CLOCK = "SAFE_CAST(@a AS DATETIME)"

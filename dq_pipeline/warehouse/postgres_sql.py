@@ -6,8 +6,8 @@ from hashlib import sha256
 
 from sqlglot import exp
 
-from dq_pipeline.warehouse.regex import NOT_TITLE_CASE, for_postgres
 from dq_pipeline.warehouse.sql import OF_FLOAT, Sql, cast, filled_in
+from dq_pipeline.warehouse.text_sql import NOT_TITLE_CASE, for_postgres
 
 # PostgreSQL has no TRY_CAST, so a pattern admits only the texts that a cast takes.
 _LEAP_YEAR = "([0-9]{2}(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)"
@@ -156,7 +156,9 @@ def _extracted(node: exp.RegexpExtract) -> Sql:
     start, nth, flags = exp.Literal.number(1), exp.Literal.number(1), exp.Literal.string("")
     group = node.args.get("group") or exp.Literal.number(0)
     arguments = [node.this, node.expression, start, nth, flags, group]
-    found = exp.Anonymous(this="REGEXP_SUBSTR", expressions=[one.copy() for one in arguments])
+    found = exp.Anonymous(
+        this="REGEXP_SUBSTR", expressions=[argument.copy() for argument in arguments]
+    )
     return _spelt("CASE WHEN :a IS NOT NULL THEN COALESCE(:b, '') END", node.this, found)
 
 

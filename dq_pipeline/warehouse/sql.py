@@ -163,11 +163,11 @@ def _balanced(nodes: list[Sql], operator: type[exp.Expr], **flags: bool) -> Sql:
 
 
 def all_of(conditions: Iterable[Sql]) -> Sql:
-    return _balanced([_operand(one) for one in conditions] or [exp.true()], exp.And)
+    return _balanced([_operand(condition) for condition in conditions] or [exp.true()], exp.And)
 
 
 def any_of(conditions: Iterable[Sql]) -> Sql:
-    return _balanced([_operand(one) for one in conditions] or [exp.false()], exp.Or)
+    return _balanced([_operand(condition) for condition in conditions] or [exp.false()], exp.Or)
 
 
 def concat(texts: Iterable[Any]) -> Sql:
@@ -285,7 +285,11 @@ class Relation:
         columns = {name: kind for name, kind in self.columns.items() if name in wanted}
         if not isinstance(self.source, exp.Select):
             return Relation(self.label, self.source, columns)
-        outputs = [one.copy() for one in self.source.expressions if one.alias_or_name in wanted]
+        outputs = [
+            expression.copy()
+            for expression in self.source.expressions
+            if expression.alias_or_name in wanted
+        ]
         others = {
             key: [item.copy() for item in part] if isinstance(part, list) else part.copy()
             for key, part in self.source.args.items()

@@ -1,7 +1,7 @@
 import pytest
 
 from dq_pipeline_tests import scripted_models  # noqa: F401
-from dq_pipeline_tests.test_grading import label, later_rows, open_items
+from dq_pipeline_tests.audit.test_grading import label, later_rows, open_items
 
 pytestmark = pytest.mark.slow
 

@@ -2,9 +2,9 @@ from datetime import datetime
 
 import pytest
 
-from dq_pipeline.repair.decisions import Decision, import_decisions
+from dq_pipeline.clean.decisions import Decision, import_decisions
 from dq_pipeline.run.session import writing
-from dq_pipeline_tests.test_review_decisions import items, mend
+from dq_pipeline_tests.review.test_review_decisions import items, mend
 
 
 def decide(bench, *decisions):

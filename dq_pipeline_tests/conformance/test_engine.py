@@ -8,9 +8,15 @@ import pytest
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import fold
-from dq_pipeline.warehouse.regex import WHITESPACE, with_unicode_spaces
 from dq_pipeline.warehouse.sql import as_text, cast, concat, identifier, joined_key, literal, sql
-from dq_pipeline.warehouse.text_sql import as_folded, folded, matches, trimmed
+from dq_pipeline.warehouse.text_sql import (
+    WHITESPACE,
+    as_folded,
+    folded,
+    matches,
+    trimmed,
+    with_unicode_spaces,
+)
 
 UNTIDY = " São\t PAULO Łódź Straße Ørsted\u00a0"
 SCRIPTS = "ＡＢ１\u3000ｶﾞス ぱ Йод Ёж и\u0306 a ≠ b e\u0301 ΆΣ ﬁn कि\u2003"

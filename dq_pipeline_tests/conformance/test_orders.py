@@ -2,6 +2,7 @@ from dq_pipeline_tests import orders
 
 
 def test_the_example_gives_its_known_answers_on_every_run(bench):
+    bench.in_dagster = True
     bench.example("orders")
     first = bench.run().as_json()
     assert orders.fingerprint(bench) == orders.FINGERPRINT

@@ -27,6 +27,7 @@ checks:
 def make_events(bench, *ages):
     times = [NOW - age for age in ages]
     bench.create_table("events", COLUMNS, [(n, at, at.date(), None) for n, at in enumerate(times)])
+    bench.in_dagster = True  # What Dagster shows takes statements too.
     bench.statements.clear()
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from dq_pipeline.tools.scaffold import write_project
+from dq_pipeline.project.scaffold import write_project
 
 AT = ("--at", "2026-01-15T12:00Z")
 FAULTY_READINGS = {

@@ -4,7 +4,7 @@ from datetime import date, datetime
 from decimal import Decimal
 
 from dq_pipeline_tests.conformance.test_checks import monitor, values
-from dq_pipeline_tests.test_reading import parquet, workbook
+from dq_pipeline_tests.sources.test_reading import parquet, workbook
 
 
 def test_skipped_and_repeated_hours_follow_the_columns_rule(bench):

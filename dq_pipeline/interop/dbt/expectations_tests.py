@@ -6,10 +6,17 @@ from typing import Literal
 from sqlglot import exp
 
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.interop.dbt.core_tests import accepted_values, not_null
-from dq_pipeline.interop.dbt.translation import Limit, Read, Scalar, Translation, translates
+from dq_pipeline.interop.dbt.translation import (
+    Limit,
+    Read,
+    Scalar,
+    Translation,
+    accepted_values,
+    not_null,
+    translates,
+)
 from dq_pipeline.interop.dbt.utils_tests import Names, row_surplus
-from dq_pipeline.interop.imports.foreign_sql import repeats, results_counted
+from dq_pipeline.interop.imports import repeats, results_counted
 from dq_pipeline.warehouse.sql import Sql, any_of, column, sql
 
 _PREFIX = "dbt_expectations.expect_"

@@ -6,18 +6,17 @@ from typing import Annotated, Literal
 from pydantic import Field
 from sqlglot import exp
 
-from dq_pipeline.interop.dbt.core_tests import by_distinct_value
 from dq_pipeline.interop.dbt.translation import (
     Limit,
     Read,
     Scalar,
     Translation,
     age_in_seconds,
+    by_distinct_value,
     name_of,
     translates,
 )
-from dq_pipeline.interop.imports.draft import Entry
-from dq_pipeline.interop.imports.foreign_sql import results_counted, table_tree
+from dq_pipeline.interop.imports import Entry, results_counted, table_tree
 from dq_pipeline.warehouse.sql import Sql, cast, column, sql
 
 Names = Annotated[list[str], Field(min_length=1)]

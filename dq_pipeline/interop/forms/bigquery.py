@@ -5,10 +5,10 @@ import re
 from shlex import quote
 
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.interop import schedule
+from dq_pipeline.interop import writing as schedule
 from dq_pipeline.interop.cleaning import clean_query
-from dq_pipeline.interop.dialects import SqlWriter
 from dq_pipeline.interop.plan import ExportPlan
+from dq_pipeline.interop.writing import SqlWriter
 from dq_pipeline.warehouse.sql import identifier, literal
 
 _PRIVILEGES = (

@@ -10,10 +10,9 @@ from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.yaml_text import yaml_text
-from dq_pipeline.interop.dialects import SqlWriter
 from dq_pipeline.interop.metrics import Metric, metrics
 from dq_pipeline.interop.plan import ExportPlan
-from dq_pipeline.interop.slots import with_references
+from dq_pipeline.interop.writing import SqlWriter, with_references
 from dq_pipeline.warehouse.sql import Sql, concat, sql
 
 _write = SqlWriter("bigquery")

@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from dq_pipeline.checks.row_rule import RowRule
-from dq_pipeline.clean.constants import is_listed
+from dq_pipeline.clean.reader import is_listed
 from dq_pipeline.config.names import slug
 from dq_pipeline.config.yaml_text import present, yaml_text
 from dq_pipeline.interop.cleaning import layout
-from dq_pipeline.interop.dbt.lookup import node_at, nodes_of, schema_in_dbt
-from dq_pipeline.interop.dbt.project import EXPORT_TAG, DbtProject
-from dq_pipeline.interop.dialects import SqlWriter
+from dq_pipeline.interop.dbt.manifest import (
+    EXPORT_TAG,
+    DbtProject,
+    node_at,
+    nodes_of,
+    schema_in_dbt,
+)
 from dq_pipeline.interop.metrics import metrics
 from dq_pipeline.interop.plan import ExportPlan, comment
-from dq_pipeline.interop.slots import with_references
-from dq_pipeline.interop.stamp import Stamp
+from dq_pipeline.interop.writing import SqlWriter, Stamp, with_references
 from dq_pipeline.warehouse.sql import Sql, column, select
 
 _SEVERITIES = {"fail": "error", "warn": "warn"}

@@ -5,18 +5,22 @@ from decimal import Decimal
 
 from sqlglot import exp
 
+from dq_pipeline.checks.key_rules import Unique
 from dq_pipeline.checks.limits import Bounds
-from dq_pipeline.checks.presence import NotNull
-from dq_pipeline.checks.unique import Unique
+from dq_pipeline.checks.value_rules import NotNull
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
-from dq_pipeline.interop import schedule
+from dq_pipeline.interop import writing as schedule
 from dq_pipeline.interop.cleaning import clean_query
-from dq_pipeline.interop.dialects import SqlWriter, reads_clock
-from dq_pipeline.interop.landing import bucket_urls, landing_table
 from dq_pipeline.interop.metrics import Metric, metrics, number
 from dq_pipeline.interop.plan import ExportPlan, comment
-from dq_pipeline.interop.slots import unaliased
+from dq_pipeline.interop.writing import (
+    SqlWriter,
+    bucket_urls,
+    landing_table,
+    reads_clock,
+    unaliased,
+)
 from dq_pipeline.project.schedule import ON_CHANGE
 from dq_pipeline.warehouse.sql import Columns, Sql, identifier, literal, sql
 
@@ -57,7 +61,7 @@ def export(plan: ExportPlan) -> dict[str, str]:
         "The role needs EXECUTE DATA METRIC FUNCTION and EXECUTE MANAGED TASK on the account,",
         "the database role SNOWFLAKE.DATA_METRIC_USER, and to own the checked table.",
     )
-    return {f"{name}.sql": heading + "".join(f"\n{one};\n" for one in statements)}
+    return {f"{name}.sql": heading + "".join(f"\n{statement};\n" for statement in statements)}
 
 
 def _cron(plan: ExportPlan) -> str:

@@ -3,9 +3,8 @@
 import re
 
 from dq_pipeline.config.errors import DqError
-from dq_pipeline.interop.dialects import SqlWriter
-from dq_pipeline.interop.landing import PROVIDERS, bucket_urls, landing_table
 from dq_pipeline.interop.plan import ExportPlan
+from dq_pipeline.interop.writing import PROVIDERS, SqlWriter, bucket_urls, landing_table
 from dq_pipeline.warehouse.sql import identifier, literal
 
 _write = SqlWriter("snowflake")
@@ -64,7 +63,9 @@ def export(plan: ExportPlan) -> dict[str, str]:
         "REFRESH loads the files of the last 7 days. For older ones, run the pipe's COPY.",
         "The role needs CREATE INTEGRATION on the account, and CREATE SCHEMA on the database.",
     )
-    return {f"{name}_snowpipe.sql": heading + "".join(f"\n{one};\n" for one in statements)}
+    return {
+        f"{name}_snowpipe.sql": heading + "".join(f"\n{statement};\n" for statement in statements)
+    }
 
 
 def _loading(plan: ExportPlan, url: str, name: str) -> list[str]:

@@ -2,8 +2,8 @@
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.interop.cleaning import layout
-from dq_pipeline.interop.dialects import SqlWriter
 from dq_pipeline.interop.plan import ExportPlan
+from dq_pipeline.interop.writing import SqlWriter
 from dq_pipeline.warehouse.sql import null_where, select
 
 

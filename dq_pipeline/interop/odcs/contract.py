@@ -10,7 +10,7 @@ from ruamel.yaml.nodes import Node
 
 from dq_pipeline.config.settings import OneOrMore
 from dq_pipeline.config.yaml_file import Place, YamlFile
-from dq_pipeline.interop.imports.document import DocumentPart
+from dq_pipeline.interop.imports import DocumentPart
 
 ENGINE = "dq"
 """The `engine` of dq's own rules, and the custom property that holds a pipeline's settings."""
@@ -39,11 +39,21 @@ class Customized(Part):
     custom_properties: list[CustomProperty] = []
 
     def custom(self, name: str) -> Any:
-        return next((one.value for one in self.custom_properties if one.name == name), None)
+        return next(
+            (
+                custom_property.value
+                for custom_property in self.custom_properties
+                if custom_property.name == name
+            ),
+            None,
+        )
 
     @property
     def unread(self) -> list[str]:
-        others = any(one.name not in (ENGINE, NULL_COUNTS) for one in self.custom_properties)
+        others = any(
+            custom_property.name not in (ENGINE, NULL_COUNTS)
+            for custom_property in self.custom_properties
+        )
         return [*super().unread, *(["customProperties"] if others else [])]
 
 
@@ -121,7 +131,7 @@ class SchemaObject(Element):
     def column(self, name: str) -> str:
         """The stored name of the property with this name or id."""
         return next(
-            (one.stored_name for one in self.properties if name in (one.name, one.id)), name
+            (prop.stored_name for prop in self.properties if name in (prop.name, prop.id)), name
         )
 
 
@@ -152,8 +162,10 @@ class Team(Part):
 
     @property
     def owner(self) -> str | None:
-        current = (one for one in self.members if not one.date_out)
-        return next((one.username for one in current if "owner" in one.role.lower()), self.name)
+        current = (member for member in self.members if not member.date_out)
+        return next(
+            (member.username for member in current if "owner" in member.role.lower()), self.name
+        )
 
 
 class ServiceLevel(Part):
@@ -184,9 +196,13 @@ class Contract(Part):
         return file.parse(cls, file.data)
 
     def object_named(self, name: str) -> SchemaObject | None:
-        for one in self.objects:
-            if name.lower() in (one.name.lower(), one.stored_name.lower(), (one.id or "").lower()):
-                return one
+        for schema_object in self.objects:
+            if name.lower() in (
+                schema_object.name.lower(),
+                schema_object.stored_name.lower(),
+                (schema_object.id or "").lower(),
+            ):
+                return schema_object
         return None
 
 

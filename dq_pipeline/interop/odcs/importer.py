@@ -10,10 +10,8 @@ from pydantic.alias_generators import to_snake
 from dq_pipeline.checks.scope import Window
 from dq_pipeline.config.errors import ConfigError, DqError, nearest
 from dq_pipeline.config.settings import Settings, TimeZone
-from dq_pipeline.interop.imports import connection
-from dq_pipeline.interop.imports.draft import Entry, ImportedPipeline, ImportResult
-from dq_pipeline.interop.imports.foreign_sql import table_name
-from dq_pipeline.interop.odcs.constraints import check_of_constraint, constraints_of
+from dq_pipeline.interop import imports as connection
+from dq_pipeline.interop.imports import Entry, ImportedPipeline, ImportResult, table_name
 from dq_pipeline.interop.odcs.contract import (
     ENGINE,
     Contract,
@@ -25,7 +23,7 @@ from dq_pipeline.interop.odcs.contract import (
     Server,
     ServiceLevel,
 )
-from dq_pipeline.interop.odcs.quality import RuleReader
+from dq_pipeline.interop.odcs.quality import RuleReader, check_of_constraint, constraints_of
 from dq_pipeline.project.schedule import Trigger
 
 SCHEMA = "contract_checks"
@@ -95,11 +93,11 @@ def _is_table(entry: SchemaObject) -> bool:
 
 
 def _chosen_server(path: Path, contract: Contract, name: str | None) -> Server:
-    named = [one for one in contract.servers if name in (None, one.server)]
+    named = [server for server in contract.servers if name in (None, server.server)]
     if name and not named:
-        names = [one.server for one in contract.servers]
+        names = [server.server for server in contract.servers]
         raise ConfigError(f"{path} has no server '{name}'. {nearest(name, names)}")
-    return next((one for one in named if one.type in _WAREHOUSES), Server(type="none"))
+    return next((server for server in named if server.type in _WAREHOUSES), Server(type="none"))
 
 
 @dataclass
@@ -123,7 +121,7 @@ class _Importer:
         if any(prop.logical_type or prop.physical_type for prop in columns):
             reason = "dq reads the stored types. `schema_changes` reports when they change"
             self.imported.leave_out("logicalType and physicalType", reason)
-        rules = [rule for one in (*tables, *columns) for rule in one.quality]
+        rules = [rule for element in (*tables, *columns) for rule in element.quality]
         parts: list[Part] = [self.contract, *tables, *columns, *rules]
         if unread := sorted({key for part in parts for key in part.unread}):
             self.imported.leave_out(", ".join(unread), "a pipeline has no such settings")
@@ -198,8 +196,8 @@ class _Importer:
                 draft.add(f"{'_'.join(check.options['columns'])}_references", check)
 
     def _references(self, link: Relationship, subject: str | None) -> Entry:
-        ours = [subject] if subject else [self._column_at(one)[1] for one in link.ours]
-        theirs = [self._column_at(one) for one in link.to]
+        ours = [subject] if subject else [self._column_at(place)[1] for place in link.ours]
+        theirs = [self._column_at(place) for place in link.to]
         if len(ours) != len(theirs) or len({other for other, _ in theirs}) != 1:
             raise DqError("`from` and `to` must list as many properties, each of one object")
         pairs = {name: their_name for name, (_, their_name) in zip(ours, theirs, strict=True)}
@@ -225,7 +223,7 @@ class _Importer:
         letter = _DURATIONS.get(unit) or _DURATIONS.get(unit.removesuffix("s"))
         if not letter:
             raise DqError(f"its unit `{level.unit}` is not one from seconds to weeks")
-        for name, time in (self._column_at(one.strip()) for one in element.split(",")):
+        for name, time in (self._column_at(place.strip()) for place in element.split(",")):
             if name not in drafts:
                 raise DqError(f"the contract has no table '{name}'")
             limit = {"fail": {"above": f"{level.value}{letter}"}}

@@ -1,4 +1,4 @@
-"""A contract's quality rule as a check."""
+"""A contract's quality rules and constraints as checks."""
 
 import re
 from collections.abc import Callable
@@ -11,13 +11,18 @@ from sqlglot import exp
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.yaml_text import present
-from dq_pipeline.interop.imports.draft import Entry
-from dq_pipeline.interop.imports.foreign_sql import parsed, repeats, table_tree
-from dq_pipeline.interop.odcs.contract import ENGINE, NULL_COUNTS, QualityRule, SchemaObject
+from dq_pipeline.interop.imports import Entry, parsed, repeats, table_tree
+from dq_pipeline.interop.odcs.contract import (
+    ENGINE,
+    NULL_COUNTS,
+    Property,
+    QualityRule,
+    SchemaObject,
+)
 from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.sql import Sql, all_of, any_of, column, is_in, sql
 
-PLACEHOLDER = re.compile(r"\$?\{(object|table|model|property|column|field)\}")
+PLACEHOLDER_IN_QUERY = re.compile(r"\$?\{(object|table|model|property|column|field)\}")
 _OLDER_METRICS = {
     "nullCheck": "nullValues",
     "duplicateCount": "duplicateValues",
@@ -155,7 +160,7 @@ class RuleReader:
                 raise DqError(f"{found[0]} needs a property, and the rule is on the table")
             return column(self.subject).sql(self.dialect)
 
-        query = parsed(PLACEHOLDER.sub(filled, text), self.dialect, is_query=True)
+        query = parsed(PLACEHOLDER_IN_QUERY.sub(filled, text), self.dialect, is_query=True)
         for found, written in user_sql.tables_in(query):
             if written != "this" and not found.db:
                 name = self.table_named(written)
@@ -170,7 +175,9 @@ class RuleReader:
             case {"check": str(kind), **options}:
                 if options.get("per") == "delivery" or {"quarantine", "whole_table"} & {*options}:
                     raise DqError("it needs deliveries, partitions or a quarantine")
-                return Entry(kind, self.subject, {str(key): one for key, one in options.items()})
+                return Entry(
+                    kind, self.subject, {str(key): option for key, option in options.items()}
+                )
         raise DqError("its `implementation` names no `check`")
 
 
@@ -219,3 +226,50 @@ def _bounds(rule: QualityRule, is_count: bool) -> dict[str, Any] | None:
         case "must_be_less_than", at if is_count:
             high = ceil(at) - 1
     return present(below=low, above=high) or None
+
+
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?([eE][-+]?\d{1,2})?")
+_EXCLUSIVE = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
+_CONDITIONS = {
+    "minimum": "$value >= $at",
+    "maximum": "$value <= $at",
+    "exclusiveMinimum": "$value > $at",
+    "exclusiveMaximum": "$value < $at",
+    "multipleOf": "CAST($value AS DECIMAL(38, 9)) % $at = 0",
+}
+
+
+def constraints_of(prop: Property) -> dict[str, Any]:
+    """The options as version 3.1 writes them. In 3.0, `exclusiveMinimum` is true or false."""
+    options = {
+        key: value
+        for key, value in prop.logical_type_options.items()
+        if value not in (None, "false")
+    }
+    for switch, limit in _EXCLUSIVE.items():
+        if options.get(switch) == "true" and limit in options:
+            options[switch] = options.pop(limit)
+    return options
+
+
+def check_of_constraint(prop: Property, option: str, given: Any, dialect: str) -> Entry:
+    """The check for one option. NULL passes it, because only `required` forbids NULL."""
+    name, side = prop.stored_name, option[:3]
+    if not isinstance(given, str) or option not in (
+        *_CONDITIONS,
+        "minLength",
+        "maxLength",
+        "pattern",
+    ):
+        raise DqError("dq has no check for it")
+    if option == "pattern":
+        check = Entry("pattern", name, {"regex": anywhere(given)})
+    elif option.endswith("Length"):
+        check = Entry("length", name, {side: given})
+    elif option in _EXCLUSIVE.values() and prop.logical_type != "time":
+        check = Entry("range", name, {side: given})
+    else:
+        at = Decimal(given) if _NUMBER.fullmatch(given) else given
+        condition = sql(_CONDITIONS[option], value=column(name), at=at)
+        check = Entry("holds", name, {"condition": condition.sql(dialect)})
+    return check.with_options(ignore_null=True)

@@ -1,16 +1,18 @@
-"""CSV, TSV and their like."""
+"""CSV, TSV and their like: reading them, and writing CSV that a spreadsheet may open."""
 
+import csv
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import IO, Any
 
-from dq_pipeline.sources.formats.header import SAMPLE_ROWS, Header, find_header
-from dq_pipeline.sources.formats.limits import MAX_LINE
-from dq_pipeline.sources.formats.options import ReadOptions
+from dq_pipeline.sources.formats.header import SAMPLE_ROWS, Header, find_header, usual_width
 from dq_pipeline.sources.formats.sheet import (
+    MAX_LINE,
     Chunk,
     LineCounts,
+    ReadOptions,
     Record,
     Sheet,
     UnreadableFile,
@@ -20,9 +22,7 @@ from dq_pipeline.sources.formats.sheet import (
     read_ahead,
     whole_rows,
 )
-from dq_pipeline.sources.formats.splitting import Splitter
-from dq_pipeline.sources.formats.text import LINE, count_lines, not_text
-from dq_pipeline.sources.formats.titles import usual_width
+from dq_pipeline.sources.formats.text import LINE, Splitter, count_lines, not_text
 
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=([\t!#-/:-@^|~])"?[,;\t]*[\r\n]', re.IGNORECASE)
@@ -165,3 +165,19 @@ class _Body:
             return is_blank(cells[self._width :])
         # Where rows end in a delimiter, one that is short and still does has lost a cell.
         return len(cells) == self._width and bool(cells[-1])
+
+
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_NUMBER = re.compile(r"[-+][0-9]+([.][0-9]+)?")
+
+
+def as_inert(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
+
+
+def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
+    writer.writerow(map(as_inert, header))
+    writer.writerows(map(as_inert, row) for row in rows)

@@ -12,12 +12,17 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 
 from dq_pipeline.config.errors import nearest
 from dq_pipeline.config.names import find_name
-from dq_pipeline.sources.formats import limits
-from dq_pipeline.sources.formats.header import SAMPLE_ROWS, find_header
-from dq_pipeline.sources.formats.merges import Merge, merges_in_ods, with_merged_values
-from dq_pipeline.sources.formats.options import ReadOptions
+from dq_pipeline.sources.formats import sheet as limits
+from dq_pipeline.sources.formats.header import (
+    SAMPLE_ROWS,
+    Merge,
+    find_header,
+    merges_in_ods,
+    with_merged_values,
+)
 from dq_pipeline.sources.formats.sheet import (
     LineCounts,
+    ReadOptions,
     Record,
     Sheet,
     Stored,

@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dq_pipeline.sources.formats.limits import check_columns
 from dq_pipeline.sources.formats.sheet import (
     LineCounts,
     Record,
     Sheet,
     Stored,
     UnreadableFile,
+    check_columns,
     chunks_of,
 )
 from dq_pipeline.sources.formats.text import numbered_lines

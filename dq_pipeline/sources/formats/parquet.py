@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from dq_pipeline.sources.formats.limits import check_columns
 from dq_pipeline.sources.formats.sheet import (
     Chunk,
     LineCounts,
     Sheet,
     UnreadableFile,
+    check_columns,
     gathered,
     whole_rows,
 )

@@ -18,10 +18,16 @@ from zipfile import BadZipFile, ZipFile, ZipInfo
 from dq_pipeline.sources.formats import excel
 from dq_pipeline.sources.formats.delimited import read_delimited
 from dq_pipeline.sources.formats.json_lines import read_json_lines
-from dq_pipeline.sources.formats.limits import MAX_LINE, check_unpacked
-from dq_pipeline.sources.formats.options import ReadOptions
 from dq_pipeline.sources.formats.parquet import open_parquet
-from dq_pipeline.sources.formats.sheet import Sheet, Stored, UnreadableFile, distinct_names
+from dq_pipeline.sources.formats.sheet import (
+    MAX_LINE,
+    ReadOptions,
+    Sheet,
+    Stored,
+    UnreadableFile,
+    check_unpacked,
+    distinct_names,
+)
 from dq_pipeline.sources.formats.text import text_blocks
 
 PIECE_BYTES = MAX_LINE

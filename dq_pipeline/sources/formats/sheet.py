@@ -1,5 +1,6 @@
-"""A file's rows as text, whatever its format."""
+"""A file's rows as text, whatever its format: how to read them, and how large they may be."""
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,46 @@ from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
+from pydantic import Field, field_validator
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import name_key
+from dq_pipeline.config.settings import Settings, Text
+
+
+class ReadOptions(Settings):
+    encoding: str = "utf-8"
+    """The text encoding, such as `cp1252` or `utf-16`."""
+    delimiter: str | None = None
+    """One character, or `tab`. Default: the comma, semicolon, tab or pipe that fits the file."""
+    header_line: int | None = Field(default=None, ge=1, le=1000)
+    """The line or sheet row that names the columns. Default: the first below any titles."""
+    header_rows: int | None = Field(default=None, ge=1, le=5)
+    """The rows whose names are joined. Default: one, or those that merged cells group."""
+    sheet: Text | None = None
+    """The sheet of a workbook that has several."""
+    quotes: bool = True
+    """False if a double quote is an ordinary character."""
+    multiline: bool = False
+    """Trust a quoted cell that spans lines even when each of them looks like a row."""
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, given: str) -> str:
+        mark = "\t" if given in ("tab", "\\t") else given
+        if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '" \r\n\0':
+            raise ValueError('expected one punctuation mark, such as ";", or `tab`')
+        return mark
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError(f"unknown encoding '{name}'. Try utf-8, cp1252 or utf-16.") from None
+
 
 STORED = "_dq_stored"
 """The raw table's column for `Chunk.stored`. Raw gets it with the first typed file."""
@@ -105,7 +143,7 @@ def _chunk(records: list[Record], width: int, typed: bool) -> Chunk:
     columns = zip(*(row or nothing for row in rows), strict=True)
     cells = [pa.array([cell or None for cell in column], pa.string()) for column in columns]
     marks = ["".join("01"[isinstance(cell, Stored)] for cell in row) for row in rows if typed]
-    stored = pa.array(marks, pa.string()) if any("1" in one for one in marks) else None
+    stored = pa.array(marks, pa.string()) if any("1" in mark for mark in marks) else None
     return Chunk(cells, pa.array(lines, pa.int64()), pa.array(unparsed, pa.string()), stored)
 
 
@@ -179,3 +217,27 @@ def _as_before(written: list[str], known: Sequence[str], spoken_for: set[str]) -
         for name, at in places.items()
         if name in spelt or name in numbered
     }
+
+
+MAX_LINE = 1_000_000
+MAX_COLUMNS = 2_000
+MAX_UNPACKED = 20_000_000_000
+MAX_PACKING_RATIO = 500
+ALWAYS_UNPACKED = 50_000_000
+# A workbook's sheet can only be read whole.
+MAX_WORKBOOK = 1_000_000_000
+MAX_SHEET_CELLS = 30_000_000
+
+
+def check_columns(count: int, place: str) -> None:
+    if count > MAX_COLUMNS:
+        raise UnreadableFile(f"{place}: {count:,} columns, and the limit is {MAX_COLUMNS:,}.")
+
+
+def check_unpacked(size: int, packed: int, name: str, most: int = MAX_UNPACKED) -> None:
+    limit = min(most, max(ALWAYS_UNPACKED, packed * MAX_PACKING_RATIO))
+    if size > limit:
+        raise UnreadableFile(
+            f"{name}: unpacks to more than {limit:,} bytes, the limit for a file of its size "
+            "and kind. Deliver it as a plain CSV file."
+        )

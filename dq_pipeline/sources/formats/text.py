@@ -1,11 +1,23 @@
-"""From bytes to blocks of whole lines."""
+"""From bytes to blocks of whole lines, and from those to cells."""
 
 import codecs
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
-from dq_pipeline.sources.formats.limits import MAX_LINE
-from dq_pipeline.sources.formats.sheet import UnreadableFile
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from dq_pipeline.sources.formats.sheet import (
+    MAX_COLUMNS,
+    MAX_LINE,
+    ReadOptions,
+    Record,
+    UnreadableFile,
+    is_blank,
+)
 
 LINE = re.compile(r"([^\r\n]*+)(?:\r\n?|\n)")
 _LINE_START = re.compile(r"[^\r\n]*+")
@@ -69,3 +81,132 @@ def not_text(place: str, encoding: str) -> UnreadableFile:
 
 def numbered_lines(blocks: Iterable[str]) -> Iterator[tuple[int, str]]:
     return enumerate((found[1] for block in blocks for found in LINE.finditer(block)), start=1)
+
+
+_DIGIT = re.compile("[0-9]")
+_EMPTY_LINES = re.compile(r"[\r\n]*+")
+
+
+class SplitLine(NamedTuple):
+    record: Record
+    text: str
+    end: int
+    """The offset in the input at which the next row starts."""
+
+
+class Splitter:
+    def __init__(
+        self, delimiter: str, options: ReadOptions, width: int | None = None, spaced: bool = False
+    ) -> None:
+        """`width` is the number of cells in a row. If `spaced`, a space follows each delimiter."""
+        self._padding = " " if spaced else ""
+        self._delimiter, self._options, self._width = delimiter, options, width
+        mark = rf"\x{ord(delimiter):02x}"
+        inside = r'(?:[^"]++|"")*+'
+        bare = rf'(?! *+")[^{mark}\r\n]*+'
+        cell = rf'(?: *+"{inside}" *+|{bare})'
+        # The bound keeps a file full of stray quotes from taking quadratic time.
+        most = 2 * width + 10 if width else 10 * MAX_COLUMNS
+        self._record = re.compile(rf"({cell}(?:{mark}{cell}){{0,{most}}}+)(?:\r\n?|\n)")
+        self._cell = re.compile(rf'(?: *+"({inside})" *+|({bare})){mark}')
+        self._loose_cell = re.compile(rf'(?:"(?:[^"{mark}][^"]*+)?"|[^{mark}]*+){mark}')
+        plain = rf'(?:"(?:[^"\r\n]|"")*"| *(?:[^" {mark}\r\n][^{mark}\r\n]*)?)'
+        self._plain_block = rf"\A(?:{plain}[{mark}\r\n])*\z"
+
+    def records(self, text: str, stop: int, line: int) -> Iterator[SplitLine]:
+        """Split each row that starts before the offset `stop`. A row may end beyond `stop`."""
+        at, strays = 0, set()
+        while at < stop:
+            if text[at] in "\r\n" and (empty := _EMPTY_LINES.match(text, at, stop)):
+                at, line = empty.end(), line + count_lines(empty[0])
+                continue
+            found = LINE.match(text, at)
+            assert found
+            cells: list[str] | None = None
+            if not self._options.quotes or '"' not in found[1]:
+                cells = found[1].split(self._delimiter)
+                cells = [cell.removeprefix(self._padding) for cell in cells]
+            elif line not in strays and (whole := self._record.match(text, at, at + MAX_LINE + 2)):
+                cells = self._cells(whole[1])
+                if whole.end() == found.end() or not self._swallows_rows(whole[0], len(cells)):
+                    found = whole
+                else:
+                    cells, stop = None, max(stop, whole.end())
+                    strays.add(line + count_lines(whole[1]))
+            at = found.end()
+            if cells is None:
+                yield SplitLine(Record(line, (), found[1]), found[1], at)
+            elif not is_blank(cells):
+                yield SplitLine(Record(line, cells), found[1], at)
+            line += count_lines(found[0])
+
+    def columns(self, block: str) -> list[pa.Array] | None:
+        """The block's cells, if each of its lines is one well-formed row of the usual width."""
+        assert self._width
+        data = block.encode()
+        if self._padding or block.startswith("\ufeff") or not self._is_plain(data):
+            return None
+        names = [str(at) for at in range(self._width)]
+        with suppress(pa.ArrowInvalid):
+            table = csv.read_csv(
+                pa.BufferReader(data),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                csv.ParseOptions(
+                    delimiter=self._delimiter, quote_char=self._options.quotes and '"'
+                ),
+                csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+            if table.num_rows == count_lines(block) and not _has_blank_row(table):
+                return [_one_array(column) for column in table.columns]
+        return None
+
+    def _is_plain(self, data: bytes) -> bool:
+        if not self._options.quotes or b'"' not in data:
+            return True
+        return bool(pc.match_substring_regex(pa.scalar(data), self._plain_block).as_py())
+
+    def _cells(self, record: str) -> list[str]:
+        found = self._cell.findall(record + self._delimiter)
+        return [
+            bare.removeprefix(self._padding) or quoted.replace('""', '"') for quoted, bare in found
+        ]
+
+    def _swallows_rows(self, record: str, cell_count: int) -> bool:
+        """Whether a cell that spans lines looks like rows between two stray quotes."""
+        if self._options.multiline or self._width is None:
+            return False
+        first, *others = (
+            self._loose_cell.findall(text + self._delimiter)
+            for text in LINE.findall(record)
+            if text.strip()
+        )
+        opens = next((at for at, cell in enumerate(first) if cell.count('"') % 2), 0)
+        numbered = [at for at in range(min(opens, self._width)) if _DIGIT.search(first[at])]
+        # Prose may have as many commas as a row, but hardly digits where the row has them.
+        rows = sum(
+            len(cells) == self._width
+            and (not numbered or any(_DIGIT.search(cells[at]) for at in numbered))
+            for cells in others
+        )
+        starts_as_row = len(first) == self._width
+        if cell_count != self._width:
+            return starts_as_row or rows > 1
+        return rows > 0 if starts_as_row else rows > 1 and 2 * rows > len(others)
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _has_blank_row(table: pa.Table) -> bool:
+    blank = pa.scalar(True)
+    for column in table.columns:
+        blank = pc.and_(blank, pc.equal(pc.ascii_trim(column, " \t"), "").fill_null(True))
+        if not pc.any(blank).as_py():
+            return False
+    return True

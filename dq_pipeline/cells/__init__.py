@@ -1,1 +1,0 @@
-"""Changed cells and their provenance."""

@@ -1,0 +1,110 @@
+"""`compute` and `fill.sql`: a cell as an expression over its own row."""
+
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from dq_pipeline.clean.cells import CellChange
+from dq_pipeline.config.errors import DqError
+from dq_pipeline.warehouse import user_sql
+from dq_pipeline.warehouse.base import Warehouse, WarehouseError, WarehouseUnavailable
+from dq_pipeline.warehouse.sql import (
+    NUMBERS,
+    ColumnType,
+    Relation,
+    Sql,
+    as_text,
+    cast,
+    column,
+    constant_rows,
+    select,
+    sql,
+)
+from dq_pipeline.warehouse.text_sql import cast_if_plain
+from dq_pipeline.warehouse.user_sql import names_read, over_row
+from dq_pipeline.warehouse.value_sql import as_written, cast_beside
+
+
+@dataclass(frozen=True)
+class Expression:
+    """The SQL that a pipeline file gives for one column."""
+
+    column: str
+    written: str
+    dialect: str
+    timezone: str
+    has_type_check: bool
+    """Without a type check, nothing would report a result that the column cannot hold."""
+
+    @property
+    def reads(self) -> list[str]:
+        return list(names_read(user_sql.expression(self.written, self.dialect)))
+
+    def computed(self, warehouse: Warehouse, rows: Relation) -> CellChange:
+        value, is_unreadable = self.value(warehouse, rows)
+        when = sql("$value IS DISTINCT FROM $own", value=value, own=column(self.column, "t"))
+        if is_unreadable is not None:
+            when = sql("$differs OR $unreadable", differs=when, unreadable=is_unreadable)
+        return CellChange(
+            self.column, when, value, "computed", self.written, is_unreadable=is_unreadable
+        )
+
+    def filled(self, warehouse: Warehouse, rows: Relation) -> CellChange:
+        # Only blanks reach the expression, so that it need not suit the other rows.
+        cell, result = column(self.column, "t"), self.value(warehouse, rows)[0]
+        value = sql("CASE WHEN $own IS NULL THEN $result END", own=cell, result=result)
+        # Where a pattern does not match, some engines give NULL and others an empty text.
+        if rows.columns[self.column] == "text":
+            value = sql("NULLIF($value, '')", value=value)
+        when = sql("$value IS NOT NULL", value=value)
+        return CellChange(self.column, when, value, "computed", self.written)
+
+    def value(self, warehouse: Warehouse, rows: Relation) -> tuple[Sql, Sql | None]:
+        """Return the result in the column's type, and a test for a failed cast if one can fail."""
+        result = exp.Paren(this=over_row(user_sql.expression(self.written, self.dialect), rows))
+        kind, result_type = rows.columns[self.column], self._type_of(warehouse, result, rows)
+        if kind == "other" or result_type == "other":
+            raise DqError(f"`{self.written}` must give '{self.column}' a text, number or time.")
+        if kind == "text":
+            return sql("NULLIF($text, '')", text=as_text(result, result_type)), None
+        if kind == result_type == "decimal":
+            cell = column(self.column, "t")
+            value = cast_beside(as_text(result, result_type), cell, kind, self.timezone)
+        elif kind == result_type or (kind == "float" and result_type in NUMBERS):
+            return cast(as_written(result, result_type), kind), None
+        elif (kind, result_type) == ("decimal", "float"):
+            fits = "CASE WHEN ABS($x) < 1e28 THEN $rounded END"
+            value = sql(fits, x=result, rounded=cast(result, kind))
+        elif self.has_type_check:
+            value = cast_if_plain(_plain_text(result, result_type, kind), kind, self.timezone)
+        else:
+            raise DqError(
+                f"`{self.written}` gives {result_type}, and '{self.column}' is stored as {kind}. "
+                "Cast it, or give the column a `type`."
+            )
+        has_result = "$value IS NULL AND $result <> ''"
+        return value, sql(has_result, value=value, result=as_text(result, result_type))
+
+    def _type_of(self, warehouse: Warehouse, result: Sql, rows: Relation) -> ColumnType:
+        """Asking the engine also finds unknown functions and unsuitable arguments."""
+        read = {rows.name_of(name): rows.columns[rows.name_of(name)] for name in self.reads}
+        sample = (
+            rows.source if "other" in read.values() else constant_rows({"_": "text", **read}, [])
+        )
+        try:
+            return warehouse.query_columns(select({"result": result}, sample))[0].type
+        except WarehouseUnavailable:
+            raise
+        except WarehouseError as error:
+            types = ", ".join(f"'{name}' is {kind}" for name, kind in read.items())
+            cause = str(error).splitlines()[0]
+            raise DqError(f"`{self.written}` cannot run: {cause} {types}".rstrip()) from None
+
+
+def _plain_text(result: Sql, result_type: ColumnType, wanted: ColumnType) -> Sql:
+    text = as_text(result, result_type)
+    if (result_type, wanted) == ("timestamp", "date"):  # A date plus an interval is a timestamp.
+        return sql("REPLACE($text, ' 00:00:00', '')", text=text)
+    if (result_type, wanted) == ("date", "timestamp"):
+        return sql("$text || ' 00:00:00'", text=text)
+    return text

@@ -1,0 +1,1 @@
+"""Trying a target, with the tiny pipelines in `trial/`."""

@@ -1,0 +1,1 @@
+"""Removing one person's rows and texts for good."""

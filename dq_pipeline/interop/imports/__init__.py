@@ -1,1 +1,0 @@
-"""What all importers share: drafts of pipeline files, and writing them into a project."""

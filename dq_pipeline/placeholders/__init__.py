@@ -1,0 +1,1 @@
+"""Finding junk that looks like data."""

@@ -1,1 +1,0 @@
-"""Disguised missing values: junk that looks like data."""

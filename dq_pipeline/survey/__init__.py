@@ -1,0 +1,1 @@
+"""Studying a source: its profile, a suggested pipeline file, its placeholders."""

@@ -1,1 +1,0 @@
-"""The results of `dq run` and `dq check`, in the forms that CI systems read."""

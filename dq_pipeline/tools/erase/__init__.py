@@ -1,1 +1,0 @@
-"""`dq erase`: removing one key's rows, and every text that came from them."""

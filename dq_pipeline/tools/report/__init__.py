@@ -1,1 +1,0 @@
-"""`dq report`: one page about the pipelines, for people who have no Dagster login."""
