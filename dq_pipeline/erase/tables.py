@@ -50,7 +50,9 @@ class Tables:
                 found.name.lower() for found in self.store.columns(table) if found.type == "text"
             ]
             goes_with_rows = not {"_row", "row_id"}.isdisjoint(texts)
-            declared = USER_TEXT.get(table) or UserText(cells=() if goes_with_rows else texts)
+            declared = USER_TEXT.get(table) or (
+                UserText() if goes_with_rows else UserText(texts, messages=texts)
+            )
             self._erase_records(table, declared, texts)
             for name in (*declared.messages, *declared.labels):
                 self._redact(table, name, is_label=name in declared.labels)

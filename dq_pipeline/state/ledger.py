@@ -33,7 +33,7 @@ class UserText:
     """The columns of a table that hold what users wrote, which is all that erasure knows of it.
 
     A table with `_row` or `row_id` needs none: its records go with their rows. In any other table
-    that declares nothing, every text column counts as `cells`.
+    that declares nothing, every text column counts as `cells` and as `messages`.
     """
 
     cells: Sequence[str] = ()

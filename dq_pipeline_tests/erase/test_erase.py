@@ -2,11 +2,14 @@
 
 import json
 from datetime import date
+from typing import NamedTuple
 
 import pytest
 
 from dq_pipeline.review.service import Cell, open_reviews
+from dq_pipeline.run.session import writing
 from dq_pipeline.sources.files import FileSource
+from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import WarehouseUnavailable
 from dq_pipeline_tests import scripted_models  # noqa: F401
@@ -316,3 +319,22 @@ def test_old_snapshots_expire_once_and_cannot_be_brought_back_by_unloading(bench
     assert bench.dq("unload", "t", "3.csv").exit_code == 0
     refused = bench.dq("unload", "t", "2.csv")
     assert (refused.exit_code, "`keep_superseded` has deleted" in refused.output) == (2, True)
+
+
+class Gossip(NamedTuple):
+    about: str
+    remark: str
+
+
+def test_a_new_stored_table_is_erased_by_what_it_declares(bench):
+    declared = Ledger("dq_gossip", Gossip, UserText(cells=["about"], messages=["remark"]))
+    silent = Ledger("dq_rumours", Gossip)
+    bench.pipeline("key: id", "id,name\n7,Quillfeather\n8,Oxley\n")
+    bench.run()
+    records = [Gossip("Quillfeather", "is tall"), Gossip("Oxley", "knows Quillfeather well")]
+    with writing(bench.project, bench.project.pipelines["t"]) as session:
+        session.store.append(declared, records)
+        session.store.append(silent, records)
+    erase(bench, "7")
+    for table in ("dq_gossip", "dq_rumours"):
+        assert bench.sql(f"SELECT * FROM {table}") == [("Oxley", "knows [erased] well")]
