@@ -40,7 +40,7 @@ __all__ = [
 
 
 class RowRule(row_rule.RowRule):
-    """Define `breaks`. Unlike a built-in rule, it need not think of NULL."""
+    """Define `breaks`. Unlike the rules that ship with dq, it need not think of NULL."""
 
     def is_null(self, scope: Scope) -> Sql:
         return super().is_null(scope) if self.subject else sql("FALSE")

@@ -281,7 +281,7 @@ class RepairRules(ColumnRules):
     fill: Fill | None = None
 
     @property
-    def is_repaired(self) -> bool:
+    def has_open_cells(self) -> bool:
         """Whether some of its cells may be left for a model or a person."""
         return bool(self.fill or self.standardize or self.repair)
 

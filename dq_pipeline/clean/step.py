@@ -1,4 +1,4 @@
-"""What a step of cleaning is. `steps.py` has the list."""
+"""What a step of cleaning is. `repairs/steps.py` has the list."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence

@@ -243,7 +243,7 @@ def grade(
     """
     project = Project.load(folder, target)
     [chosen] = project.select([pipeline])
-    if not chosen.repaired_columns:
+    if not chosen.open_columns:
         raise DqError(f"{chosen.name} has no column with `fill`, so there is no judge to grade.")
     if masked:
         _grade_masked(project, chosen, cells, as_json)

@@ -32,7 +32,7 @@ from dq_pipeline.state.ledger import insert_rows
 from dq_pipeline.warehouse.base import Warehouse, schema_parts
 from dq_pipeline.warehouse.sql import Columns, identifier, sql, table
 
-TRIAL = Path(__file__).parent / "trial"
+_TRIAL = Path(__file__).parent / "trial"
 _NOW = datetime(2026, 1, 15, 12)
 _EVENTS: Columns = {"id": "integer", "colour": "text", "seen": "timestamp"}
 _FIRST_ROW = (1, "Café", Decimal("1.5"), datetime(2026, 1, 15, 11), '{"it\'s": "a \\\\ b"}')
@@ -46,12 +46,19 @@ class Trial(NamedTuple):
     detail: str
 
 
+def read_trial(name: str) -> tuple[Pipeline, dict[str, str]]:
+    """A trial's pipeline, and its checks' known answers."""
+    file = YamlFile(_TRIAL / name)
+    answers = file.data.pop("answers", {})
+    return Pipeline.read(file), answers
+
+
 def examine(project: Project) -> Iterator[Trial]:
     for module, release in project.plugins.items():
         yield Trial(f"plug-in {module}", True, release)
     name = f"doctor_{uuid4().hex[:8]}"
     trial, days = (
-        Pipeline.read(YamlFile(TRIAL / file)).model_copy(update={"schema_name": schema})
+        read_trial(file)[0].model_copy(update={"schema_name": schema})
         for file, schema in (("trial.yaml", name), ("days.yaml", f"{name}_days"))
     )
     scratch = replace(project, pipelines={pipeline.name: pipeline for pipeline in (trial, days)})
@@ -145,7 +152,7 @@ def _check(session: Session) -> str:
 
 
 def _compare(results: list[Result]) -> None:
-    known = YamlFile(TRIAL / "answers.yaml").data
+    _, known = read_trial("trial.yaml")
     wrong = [
         f"{result.check} should be {known[result.check]}: {result.message}"
         for result in results

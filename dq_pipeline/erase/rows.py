@@ -204,7 +204,7 @@ def out_of_reach(session: Session, found: FoundRows) -> Iterator[str]:
             yield f"the pipeline {name}, which reads this one's tables. Erase there too"
     if others := [name for name in project.target_names if name != project.target_name]:
         yield f"other targets, which need `--target`: {', '.join(others)}"
-    if pipeline.repaired_columns or pipeline.scan:
+    if pipeline.open_columns or pipeline.scan:
         models = *project.target.filler, *project.target.judge
         yield from (f"what was sent to {model.label}" for model in models if model.is_hosted)
     if any(

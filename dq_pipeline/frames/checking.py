@@ -203,7 +203,7 @@ class _FrameChecking:
 
     def _why_skipped(self, stage: Stage, check: Check) -> str | None:
         pipeline = self._pipeline
-        if stage in ("scan", "fills") or (stage == "judged" and pipeline.repaired_columns):
+        if stage in ("scan", "fills") or (stage == "judged" and pipeline.open_columns):
             return "it needs the models and the review of `dq run`"
         if tables := check.tables_read(pipeline.dialect):
             return f"it reads the table {tables[0]}, and a frame has no warehouse"

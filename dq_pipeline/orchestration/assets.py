@@ -82,14 +82,14 @@ class PipelineAssets:
         if pipeline.scan:
             text = "Values that seem to stand for no value. Only confirmed ones change data."
             yield self._asset(keys.placeholders, [keys.clean], text, "scan")
-        if pipeline.repaired_columns:
+        if pipeline.open_columns:
             text = (
                 "What the models proposed for each open cell, with the judge's score and verdict."
             )
             yield self._asset(keys.fills, [keys.results], text, "fills")
         if pipeline.publishes:
             text = "The published table. Each changed cell says what changed it."
-            last = keys.fills if pipeline.repaired_columns else keys.results
+            last = keys.fills if pipeline.open_columns else keys.results
             yield self._asset(keys.published, [last], pipeline.description or text, "judged")
         earlier: dict[str, dg.AssetKey] = {}
         for name, view in pipeline.views.items():

@@ -56,7 +56,7 @@ class Keys(NamedTuple):
         assets = [self.results, *self.branches(pipeline)]
         assets += [self.raw] if loads else []
         assets += [self.clean, self.published] if pipeline.publishes else []
-        assets += [self.fills] if pipeline.repaired_columns else []
+        assets += [self.fills] if pipeline.open_columns else []
         steps = {key.to_python_identifier() for key in assets}
         return steps if loads else steps | {source_checks_step(pipeline)}
 

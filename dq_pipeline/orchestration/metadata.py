@@ -133,7 +133,7 @@ def published_lineage(session: Session, built: JudgedBuild) -> dg.TableColumnLin
             for name_read in read
             if (found := find_name(name_read, clean))
         ]
-        if name in session.pipeline.repaired_columns:
+        if name in session.pipeline.open_columns:
             deps[name].append(dg.TableColumnDep(keys.fills, "value"))
     return _lineage(deps)
 
@@ -251,7 +251,7 @@ def _preview(session: Session, step: RunStep | Place, table: Relation) -> dg.Tab
     if step == "scan":
         return table_of(Placeholder._fields[:-1], session.store.read(PLACEHOLDERS)[:100])
     if step == "fills":
-        is_sensitive = not set(pipeline.repaired_columns).isdisjoint(pipeline.unreviewable)
+        is_sensitive = not set(pipeline.open_columns).isdisjoint(pipeline.unreviewable)
         hidden = _QUOTING_COLUMNS if is_sensitive else ()
     # A view's query, or that of a view that it reads, may give a sensitive cell any name.
     if isinstance(step, Place) and mentions(

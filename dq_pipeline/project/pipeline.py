@@ -141,8 +141,8 @@ def _refuse_conflicting_columns(pipeline: "Pipeline") -> None:
         if any(find_name(name, rule.keys) for rule in rules.repair):
             raise mistake("a column cannot be repaired by itself", "columns", name, "repair")
         within = rules.values.within if isinstance(rules.values, ValueList) else {}
-        if rules.is_repaired and (
-            group := find_name(next(iter(within), ""), pipeline.repaired_columns)
+        if rules.has_open_cells and (
+            group := find_name(next(iter(within), ""), pipeline.open_columns)
         ):
             problem = f"'{group}' narrows this column, so their repairs could contradict each other"
             raise mistake(f"{problem}. Repair only one of them.", "columns", name)
@@ -300,8 +300,8 @@ class Pipeline(Cleaning):
         return self._path
 
     @property
-    def repaired_columns(self) -> list[str]:
-        return [name for name, rules in self.columns.items() if rules.is_repaired]
+    def open_columns(self) -> list[str]:
+        return [name for name, rules in self.columns.items() if rules.has_open_cells]
 
     @cached_property
     def sensitive(self) -> list[str]:
@@ -345,9 +345,7 @@ class Pipeline(Cleaning):
     @property
     def asks_people(self) -> bool:
         return bool(
-            self.repaired_columns
-            or self.scan
-            or any(check.quarantines for check in self.all_checks)
+            self.open_columns or self.scan or any(check.quarantines for check in self.all_checks)
         )
 
     @property
@@ -361,7 +359,7 @@ class Pipeline(Cleaning):
             or self.views
             or self.scan
             or any(
-                rules.changes_values or rules.is_repaired or rules.compute
+                rules.changes_values or rules.has_open_cells or rules.compute
                 for rules in self.columns.values()
             )
             or any(check.quarantines for _, check in self.written_checks())

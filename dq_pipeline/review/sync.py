@@ -113,7 +113,7 @@ class ReviewSync:
 
     def send_findings(self) -> None:
         self._send("scan", [ScanBuild.last(self.store)], self._scan_items)
-        if self.pipeline.repaired_columns:
+        if self.pipeline.open_columns:
             self.send_fills()
 
     def send_quarantine(self) -> None:
@@ -128,7 +128,7 @@ class ReviewSync:
     def clear_unused_parts(self) -> None:
         """Remove the items of the fills or the scan, if the pipeline no longer has that stage."""
         pipeline = self.pipeline
-        for part, is_asked in (("fills", pipeline.repaired_columns), ("scan", pipeline.scan)):
+        for part, is_asked in (("fills", pipeline.open_columns), ("scan", pipeline.scan)):
             if not is_asked and self._has_a_store:
                 self._send(part, [], lambda sent: [])
 
@@ -238,7 +238,7 @@ class ReviewSync:
             **self._rows.cleaner.references,
             **possible_answers(self.store, self._rows.cleaner.targets),
         }
-        for name in dict.fromkeys([*self._rows.columns, *pipeline.repaired_columns]):
+        for name in dict.fromkeys([*self._rows.columns, *pipeline.open_columns]):
             if name in pipeline.sensitive:
                 continue
             rules = pipeline.columns.get(name)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from dq_pipeline.checks import history
 from dq_pipeline.checks.base import Check, Unit
 from dq_pipeline.checks.evaluate import Scoped, blocking_failures
 from dq_pipeline.checks.result import Result
@@ -60,26 +61,33 @@ class Admission:
 
         Returns the results for `partitions`, or None if it has held a partition.
         """
-        if not scopes:
+        if not (calendar := self.source.calendar):
             return []
         checker, deliveries = self.checkers["partition"], self.source.deliveries
         checks = [check for check, _ in scopes]
         new = checker.slicing.grouped(self._holdable(deliveries.current()))
-        assert self.source.calendar
-        keys = self.source.calendar.in_order({*partitions, *new})
+        keys = calendar.in_order({*partitions, *new})
         published = {check.name: scope.relation for check, scope in scopes}
-        results = checker.report(checks, checker.slicing.chosen(keys), published)
+        results = checker.report(checks, checker.slicing.chosen(keys), published) if scopes else []
+        # A check that learns from earlier partitions can pass in `admit`, and fail in its stage.
+        earlier, own = self.failed_in_this_run(partitions), _by_partition(results)
         failing = [
-            self._hold(new[key], blocking_failures(own, checks))
-            for key, own in _by_partition(results).items()
-            if key and key in new
+            self._hold(loads, earlier.get(key, {}) | blocking_failures(own.get(key, []), checks))
+            for key, loads in new.items()
         ]
+        if not any(failing):
+            return [result for result in results if result.partition in partitions]
         deliveries.save_holds(self.source.store)
-        return (
-            None
-            if any(failing)
-            else [result for result in results if result.partition in partitions]
-        )
+        return None
+
+    def failed_in_this_run(self, partitions: Sequence[str]) -> dict[str, Reasons]:
+        """The blocking checks that have failed. One that could not run fails all `partitions`."""
+        blocking = {check.name for check in self._blocking("partition")}
+        failures: dict[str, Reasons] = defaultdict(dict)
+        for failed in history.failures(self.source.store, blocking):
+            for key in [failed.partition] if failed.partition else partitions:
+                failures[key][failed.check_name] = failed.message
+        return dict(failures)
 
     def _hold_failing(self, checker: SliceChecker, passed: set[tuple[str, ...]]) -> bool:
         """Try the slices that may yet be held, and those that are owed a lasting verdict."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import dropwhile, islice
+from shlex import quote
 from typing import ClassVar
-from urllib.parse import quote
 
 from dq_pipeline.checks.base import Check, Unit
 from dq_pipeline.checks.built_in import TypeHolds, UnparsedLine

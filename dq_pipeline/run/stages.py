@@ -1,6 +1,6 @@
 """The stages, in order. `build` brings one up to date and checks it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -85,7 +85,7 @@ def steps_of(pipeline: Pipeline) -> list[RunStep]:
         "clean": pipeline.publishes,
         "scan": pipeline.scan,
         "results": True,
-        "fills": pipeline.repaired_columns,
+        "fills": pipeline.open_columns,
         "judged": pipeline.publishes,
     }
     return [step for step, is_needed in needed.items() if is_needed]
@@ -202,14 +202,14 @@ def _publish(session: Session) -> StageResult:
     pipeline, store = session.pipeline, session.store
     while not (refusals := list(_reasons_to_wait(session))):
         drop_removed_views(store, pipeline.views)
-        if not pipeline.repaired_columns:
+        if not pipeline.open_columns:
             forget_fills(store)
         if result := _pass_gate(session):
             return result
         # The gate has held a partition, so the earlier tables are patched without it.
         _build_clean(session)
         _rerun_blocking_checks(session, _BEFORE_THE_GATE)
-        if pipeline.repaired_columns:
+        if pipeline.open_columns:
             _build_fills(session, filling_of(session))
     return StageResult(pipeline, is_built=False, refusals=refusals)
 
@@ -263,7 +263,7 @@ def _reasons_to_wait(session: Session) -> Iterator[Refusal]:
     if not (is_current and admission_of(session).is_done and held_rows_are_current(cleaner)):
         yield Refusal(f"{pipeline.name} is out of date. Materialize it first")
     fills = FillsBuild.last(store)
-    if pipeline.repaired_columns and not (
+    if pipeline.open_columns and not (
         fills and fills.is_current(store, filling_of(session).inputs())
     ):
         yield Refusal(f"{AI_FILLS.name} is out of date. Materialize it first")
@@ -305,11 +305,7 @@ def _finish_partitions(session: Session) -> dict[str, Reasons]:
     if not (calendar := session.calendar):
         return {}
     DuePartitions(session.source, calendar).record(session.slices)
-    blocking = {check.name for check in session.pipeline.checks_of("partition") if check.block}
-    blocked: dict[str, Reasons] = defaultdict(dict)
-    for failed in history.failures(session.store, blocking):
-        for key in [failed.partition] if failed.partition else session.slices:  # It could not run.
-            blocked[key][failed.check_name] = failed.message
+    blocked = admission_of(session).failed_in_this_run(session.slices)
     blocked |= {key: why for key, why in held_partitions(session).items() if key in session.slices}
     return {key: blocked[key] for key in calendar.in_order(blocked)}
 

@@ -6,10 +6,11 @@ an upgrade that was cut off. A command that only reads sees the upgraded schema,
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
-from dq_pipeline.audit.draws import DRAWS, audit_labels
+from dq_pipeline.audit.draws import DRAWS, audit_labels, stored_audits
 from dq_pipeline.checks.result import NOT_EVALUATED
 from dq_pipeline.fill.kept import KEPT_FILLS, KeptFills
 from dq_pipeline.fill.record import FillsBuild
@@ -20,7 +21,7 @@ from dq_pipeline.project.target import Target
 from dq_pipeline.sources.deliveries import LOADS, LoadEvent
 from dq_pipeline.sources.loader import OUTDATED_READINGS
 from dq_pipeline.state.entries import FORMAT
-from dq_pipeline.state.store import ReadOnlyStore, Store
+from dq_pipeline.state.store import LedgerLost, ReadOnlyStore, Store
 from dq_pipeline.warehouse.sql import Columns, cast, column, is_in, left_join, literal, select, sql
 
 _FORMAT_1_CODE = "format 1"
@@ -50,11 +51,14 @@ def upgrade_schema(store: Store, pipeline: Pipeline, target: Target) -> None:
     _add_columns(store)
     _convert_steps(store)
     _convert_problems(store)
-    _convert_audits(store)
+    _place_first_publish(store)
     _mark_first_readings(store)
-    if not isinstance(store, ReadOnlyStore):
-        _keep_fills(store, pipeline, target)
-        state.remember(format=FORMAT, legacy_columns=None)
+    # `dq accept` must open a schema that has lost decisions. Any command that needs them says so.
+    with suppress(LedgerLost):
+        _convert_audits(store)
+        if not isinstance(store, ReadOnlyStore):
+            _keep_fills(store, pipeline, target)
+            state.remember(format=FORMAT, legacy_columns=None)
 
 
 def _add_columns(store: Store) -> None:
@@ -108,11 +112,18 @@ def _fields(store: Store, stage: str, facts: dict[str, Any]) -> dict[str, Any]:
         threshold, margin, certified = facts.pop("judge_bar")
         facts["judge"] = {"threshold": threshold, "margin": margin, "certified": certified}
         facts["balance"] = dict(zip(_BALANCE, facts["balance"], strict=True))
-        facts["fills_version"] = -1  # Its `ai_fills` does not say which verdict a fill rests on.
-        facts["position"] = _position_after(store, facts["balance"]["loaded"])
     elif "files" in facts:
         store.state.assume({"rows of loads": 1})  # At least. Format 1 did not count them.
     return facts
+
+
+def _place_first_publish(store: Store) -> None:
+    """Format 2 left these fields out until its own first publish."""
+    record = store.state.recall("build judged")
+    if record and record["code"] == _FORMAT_1_CODE:
+        position = _position_after(store, record["balance"]["loaded"])
+        # Its `ai_fills` does not say which verdict a fill rests on, so no version matches it.
+        store.state.assume({"build judged": record | {"position": position, "fills_version": -1}})
 
 
 def _position_after(store: Store, rows_loaded: int) -> int:
@@ -170,9 +181,15 @@ def _keep_fills(store: Store, pipeline: Pipeline, target: Target) -> None:
     is_replaced = any(model.type in _REPLACED_FILLERS for model in target.filler) or any(
         model.type in _REPLACED_JUDGES for model in target.judge
     )
-    names = [
-        name for name in store.state.recall("legacy_columns") or () if name in pipeline.columns
-    ]
+    labels = audit_labels(store)
+    unproven = {  # Their certificates rest on labels that `decisions` has since lost.
+        draw.column_name
+        for audit in stored_audits(store).values()
+        for draw in audit.draws
+        if audit.inherited and draw.subject not in labels
+    }
+    legacy = store.state.recall("legacy_columns") or ()
+    names = [name for name in legacy if name in pipeline.columns and name not in unproven]
     if not (names and is_replaced and store.owns(AI_FILLS.name) and store.owns(VERDICTS.name)):
         return
     present = {found.name.lower() for found in store.columns(AI_FILLS.name)}

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import shlex
 
 import dagster as dg
 import pytest
@@ -250,3 +251,12 @@ def test_a_check_that_cannot_be_judged_so_is_a_mistake(bench, check, source, pro
     bench.pipeline(f"checks:\n  - {check}", source=source)
     said = bench.dq("check")
     assert (said.exit_code, problem in said.output, "t.yaml:4" in said.output) == (2, True, True)
+
+
+def test_the_advised_command_accepts_a_file_with_any_name(bench):
+    pipeline(bench)
+    deliver(bench, "a.csv", range(50))
+    deliver(bench, "März orders.csv", [100, 101], "")
+    advised = finding(bench.run(), CHECK)[1].split("`")[1]
+    assert bench.dq(*shlex.split(advised)[1:]).exit_code == 0
+    assert counts(bench.run()) == (52, 0, 0)

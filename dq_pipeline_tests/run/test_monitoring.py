@@ -9,10 +9,8 @@ import pytest
 
 from dq_pipeline.checks.base import CHECKS
 from dq_pipeline.config.errors import ConfigError
-from dq_pipeline.config.yaml_file import YamlFile
-from dq_pipeline.doctor.trials import TRIAL
+from dq_pipeline.doctor.trials import read_trial
 from dq_pipeline.orchestration.definitions import project_definitions
-from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline_tests.workbench import finding
 
@@ -176,6 +174,7 @@ def test_mistakes_are_refused(bench, source, settings, problem):
 
 
 def test_the_doctor_tries_every_check_in_the_catalog():
-    checks = Pipeline.read(YamlFile(TRIAL / "trial.yaml")).all_checks
+    trial, answers = read_trial("trial.yaml")
+    checks = trial.all_checks
     assert set(CHECKS.kinds) - {check.kind for check in checks} == set()
-    assert {check.name for check in checks} == set(YamlFile(TRIAL / "answers.yaml").data)
+    assert {check.name for check in checks} == set(answers)

@@ -301,3 +301,14 @@ def test_mistakes_are_named(bench, partitions, arguments, problem):
     bench.pipeline(f"partitions: {partitions}")
     said = bench.dq("run", *(part for one in arguments for part in ("--partition", one)))
     assert (said.exit_code, problem in said.output) == (2, True), said.output
+
+
+def test_a_day_that_fails_only_once_the_earlier_days_are_recorded_is_held(bench):
+    settings = f'partitions: {{every: day, start: {day(-10)}, file_name: "o_%Y-%m-%d*.csv"}}\n'
+    bench.pipeline(settings + RULE)
+    for n in range(-10, 4):
+        deliver(bench, n, rows=100)
+    bench.run()
+    bench.pipeline(f"{settings}{RULE}\nchecks: [row_count: {{fail: anomaly, block: true}}]")
+    deliver(bench, 4, rows=3)
+    assert run(bench, "--partition", f"{day(-10)}..{day(4)}") == (1, 1400, 3)

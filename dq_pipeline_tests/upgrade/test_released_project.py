@@ -98,3 +98,15 @@ def test_a_learnt_column_keeps_its_fills_and_labels(tmp_path, archive):
     for options in ({}, {"full_refresh": True}):
         assert bench.run(**options).as_json()["model_calls"] == 0
         assert rows(bench, before) == before
+
+
+def test_lost_decisions_can_be_accepted_before_the_upgrade(tmp_path):
+    bench = unpacked("format_2_from_1", tmp_path)
+    bench.sql("DELETE FROM decisions")
+    assert "run `dq accept t`" in bench.attempt().errors[0]
+    assert "Accepted: the decisions" in bench.dq("accept", "t").stdout
+    bench.run()
+    assert bench.sql("SELECT DISTINCT topic_source FROM judged_t ORDER BY 1") == [
+        ("source",),
+        (None,),
+    ]

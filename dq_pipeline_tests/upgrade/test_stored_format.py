@@ -119,6 +119,15 @@ def test_files_that_the_first_release_misread_are_read_again(tmp_path, mode):
     assert published("store") == [("North",)] * 2 + [("South",)] * 2
 
 
+def test_what_format_1_published_is_known_though_format_2_never_published(stored):
+    stored.dq("accept", "t")  # Any command that writes.
+    unplaced = """json_merge_patch(content, '{"position": null, "fills_version": null}')"""
+    stored.sql(f"UPDATE dq_state SET content = {unplaced} WHERE name = 'build judged'")
+    stored.sql("UPDATE dq_state SET content = '2' WHERE name = 'format'")
+    assert {found["status"] for found in stored.checks().values()} <= {"pass", "warn"}
+    test_a_check_per_delivery_only_reports_on_what_format_1_published(stored)
+
+
 def test_a_newer_format_is_refused_and_left_as_it_is(stored):
     stored.sql("UPDATE dq_state SET content = '4' WHERE name = 'format'")
     stored.write("in/b.csv", "id\n9\n")
