@@ -5,6 +5,7 @@ import fsspec
 import pytest
 
 from dq_pipeline.run.session import writing
+from dq_pipeline.run.stages import build
 from dq_pipeline.sources import loader
 from dq_pipeline_tests.workbench import finding
 
@@ -18,9 +19,9 @@ def ids(*numbers):
 def current(bench):
     """Load and clean, and give the ids that count."""
     project = bench.project
-    with writing(project, project.pipelines["t"]) as runner:
-        runner.load()
-        runner.clean()
+    with writing(project, project.pipelines["t"]) as session:
+        build(session, "raw")
+        build(session, "clean")
     return sorted(int(id) for (id,) in bench.sql("SELECT id FROM t"))
 
 
