@@ -44,7 +44,8 @@ test-quick: $(EVERYTHING)
 	$(BIN)/pytest -n 2 --dist loadfile -rfE -m "not slow"
 
 stress: $(EVERYTHING)
-	DQ_FAULT_POINTS=30 DQ_SEEDS=100 $(BIN)/pytest -n 2 dq_pipeline_tests/state/test_faults.py \
+	DQ_FAULT_POINTS=30 DQ_SEEDS=100 DQ_HISTORIES=150 $(BIN)/pytest -n 2 \
+		dq_pipeline_tests/state/test_against_a_model.py dq_pipeline_tests/state/test_faults.py \
 		dq_pipeline_tests/project/test_any_input.py dq_pipeline_tests/state/test_histories.py \
 		dq_pipeline_tests/alerts/test_histories.py dq_pipeline_tests/clean/test_value_histories.py \
 		dq_pipeline_tests/upgrade/test_stored_format.py

@@ -37,13 +37,13 @@ from dq_pipeline.clean.record import JOURNAL, JOURNAL_COLUMNS, CleanBuild, row_l
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.clean.repairs.lookup import LookupTable
 from dq_pipeline.clean.repairs.steps import StepInputs, repair_steps
-from dq_pipeline.clean.settings import Cleaning, RepairRules
-from dq_pipeline.clean.spellings import CurrenciesChanged, read_spellings
+from dq_pipeline.clean.settings import LOADED_AT, Cleaning, RepairRules
+from dq_pipeline.clean.spellings import Evidence, ReadingChanged, read_spellings
 from dq_pipeline.clean.step import Step
 from dq_pipeline.clean.typed import Typing
 from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.config.names import find_name
-from dq_pipeline.sources.base import Raw, Source
+from dq_pipeline.config.names import find_name, name_key
+from dq_pipeline.sources.base import Raw, Source, partition_of_row
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import BuildPlan, Inputs, decide
 from dq_pipeline.state.store import Store
@@ -81,7 +81,9 @@ class Cleaner:
     def inputs(self) -> Inputs:
         rules, raw = self.rules, self._raw
         of_source = {
-            "the source's columns": fingerprint(raw.names, raw.rows.columns),
+            "the source's columns": fingerprint(
+                raw.names, raw.rows.columns, self.source.exact_types
+            ),
             "the source": self.source.edition,
         }
         data = {"the deliveries": self.source.version, **rules.data}
@@ -99,6 +101,8 @@ class Cleaner:
             settings.model_dump(include=set(Cleaning.model_fields) - {"columns", "corrections"}),
             {name: rules.model_dump(include=shaping) for name, rules in columns},
             sorted(self.optional),
+            self._orders_by_partition and self.source.calendar and self.source.calendar.settings,
+            self._orders_by_partition and self.source.deliveries.renamed,
         )
         corrected = self._corrections and self._corrections.columns
         data = {name: version for step in self._steps for name, version in step.data().items()}
@@ -148,7 +152,7 @@ class Cleaner:
                     return changes.commit(
                         self._patch(changes, last, inputs, counts, is_read), inputs
                     )
-            except CurrenciesChanged as reason:
+            except ReadingChanged as reason:
                 plan = BuildPlan("rebuild", str(reason))
         with Changeset(store, last, plan) as changes:
             return changes.commit(self._rebuild(changes, counts), inputs)
@@ -164,8 +168,8 @@ class Cleaner:
         plan = decide(self.store, last, inputs)
         counts = self._spelling_counts(last, plan)
         settings = self.settings.model_copy(update={"dedupe": None})
-        derivation = replace(self._derivation(changes, counts.common), settings=settings)
         last = None if plan.action == "rebuild" else last
+        derivation = replace(self._derivation(changes, counts.common, last), settings=settings)
         self._store_data(changes, _changed(last, inputs))
         derived = derivation.derive(raw, raw)
         if vote := derivation.vote:
@@ -220,7 +224,7 @@ class Cleaner:
 
     def _rebuild(self, changes: Changeset, counts: SpellingCounts) -> CleanBuild:
         counts.keep(changes)
-        derivation = self._derivation(changes, counts.common)
+        derivation = self._derivation(changes, counts.common, None)
         self._store_data(changes, self.inputs().data)
         derived = derivation.derive(self._raw, self._raw)
         problems = self._correction_problems(changes, derived.rows.source)
@@ -239,6 +243,7 @@ class Cleaner:
         return CleanBuild(
             columns=derived.rows.columns,
             traced=self._traced,
+            labels=self._labels,
             spelled=sorted(derived.spellings.columns),
             placeholders=self.placeholders,
             common_spellings=counts.common,
@@ -263,7 +268,7 @@ class Cleaner:
         touched.add(emptied_rows(self._raw, self._fields, last.placeholders))
         if any(arrivals) or _PLACEHOLDERS in changed:
             counts.keep(changes)
-        derivation = self._derivation(changes, counts.common, last.spelled)
+        derivation = self._derivation(changes, counts.common, last)
         derived = _with_peers(derivation, touched)
         problems = last.correction_problems
         if Corrections.label in changed or touched.gone is not None or derived.has_corrections:
@@ -325,7 +330,7 @@ class Cleaner:
         changes.patch(JOURNAL, Patch(columns, union_all(sides), clears=clear))
 
     def _derivation(
-        self, changes: Changeset, common: CommonSpellings, spelled: Sequence[str] = ()
+        self, changes: Changeset, common: CommonSpellings, built: CleanBuild | None
     ) -> Derivation:
         return Derivation(
             changes,
@@ -334,8 +339,10 @@ class Cleaner:
             self._steps,
             self._corrections.corrected if self._corrections else [],
             self._traced,
-            spelled_before=spelled,
+            spelled_before=built.spelled if built and changes.is_patch else (),
             common=common,
+            evidence=Evidence.of(self.source, with_built=built is not None),
+            slice_order=self._partition_order(),
         )
 
     def _spelling_counts(self, last: CleanBuild | None, plan: BuildPlan) -> SpellingCounts:
@@ -355,7 +362,10 @@ class Cleaner:
         """All rows' keys as corrections find them, which is before any repair."""
         key = [field for field in self._fields if find_name(field.name, self.settings.key)]
         read = self._fields if any(field.rules.values for field in key) else key
-        spellings = read_spellings(changes, read, self._raw, self._raw, (), "key_spellings")
+        evidence = Evidence.of(self.source, with_built=False)
+        spellings = read_spellings(
+            changes, read, self._raw, self._raw, (), evidence, "key_spellings"
+        )
         typing = Typing(changes, self._raw, read, spellings, self.settings.timezone)
         return typing.cells().rows.source
 
@@ -371,7 +381,39 @@ class Cleaner:
 
     @cached_property
     def _fields(self) -> list[Field]:
-        return lay_out(self.settings, self._raw, self.references, self.optional, self.placeholders)
+        return lay_out(
+            self.settings,
+            self._raw,
+            self.references,
+            self.optional,
+            self.placeholders,
+            self._old_labels,
+        )
+
+    @cached_property
+    def _old_labels(self) -> dict[str, str]:
+        last = CleanBuild.last(self.store)
+        return {name_key(name): name for name in last.columns} | last.labels if last else {}
+
+    @property
+    def _labels(self) -> dict[str, str]:
+        now = {
+            name_key(n): field.label for field in self._fields for n in (field.name, *field.headers)
+        }
+        before = CleanBuild.last(self.store)
+        return (before.labels if before else {}) | now
+
+    @property
+    def _orders_by_partition(self) -> bool:
+        dedupe = self.settings.dedupe
+        return bool(dedupe and dedupe.latest == LOADED_AT and self.source.calendar)
+
+    def _partition_order(self) -> Sql | None:
+        """A past day that is sent again is still earlier than the days after it."""
+        if not (self._orders_by_partition and (calendar := self.source.calendar)):
+            return None
+        loads = self.source.by_partition(self.source.deliveries.current()).items()
+        return partition_of_row({f"{calendar.places[key] + 1:09}": ids for key, ids in loads})
 
     @cached_property
     def _steps(self) -> list[Step]:

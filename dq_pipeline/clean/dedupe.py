@@ -6,6 +6,7 @@ from sqlglot import exp
 
 from dq_pipeline.clean.cells import is_unreadable
 from dq_pipeline.clean.settings import LOADED_AT, Dedupe
+from dq_pipeline.sources.base import without_load
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.warehouse.sql import (
     Columns,
@@ -14,6 +15,7 @@ from dq_pipeline.warehouse.sql import (
     all_of,
     cast,
     column,
+    concat,
     has_key_in,
     joined_key,
     select,
@@ -27,6 +29,8 @@ _KEYS = "dq_dedupe_keys"
 """Each row's dedupe key, so that a new row finds its peers without reading every row."""
 _KEY_COLUMNS: Columns = {"_row": "text", "_key": "text"}
 _ORIGIN = ("_file", "_line", "_row")
+
+_MOST_ARGUMENTS = 90  # PostgreSQL takes 100.
 
 
 def duplicate_columns(clean: Relation) -> Columns:
@@ -50,9 +54,11 @@ class Deduper:
         rule: Dedupe,
         key: Sequence[str],
         raw: Relation,
+        slice_order: Sql | None,
     ) -> None:
         """`raw` has the rows that `rows` were derived from."""
         self._changes, self._rows, self._rule, self._raw = changes, rows, rule, raw
+        self._data, self._slice_order = data, slice_order
         keys = _by_key(rows, rule.latest, key) if rule.latest else _by_content(rows, data, rule)
         self._keys = changes.scratch(_KEYS, keys)
 
@@ -69,19 +75,14 @@ class Deduper:
         """Move the copies out of the derived rows, into `duplicates`."""
         changes, rows = self._changes, self._rows
         changes.put(_KEYS, _KEY_COLUMNS, gone)
-        order, ranked = "t._file, t._line, t._row", rows
-        if self._rule.latest == LOADED_AT:
-            ranked = self._raw.only([*_ORIGIN, LOADED_AT])
-        if self._rule.latest:
-            order = "$time DESC NULLS LAST, t._file DESC, t._line DESC, t._row DESC"
+        ranked, order = self._ranked()
         winners = sql(
             f"""SELECT t._row,
               FIRST_VALUE(t._row) OVER (PARTITION BY k._key ORDER BY {order}) AS _kept
             FROM $keys AS k JOIN $rows AS t ON t._row = k._row
             WHERE k._key IN (SELECT _key FROM $keys AS r GROUP BY 1 HAVING COUNT(*) > 1)""",
-            time=self._rule.latest and column(ranked.name_of(self._rule.latest), "t"),
             keys=self._keys,
-            rows=ranked.source,
+            rows=ranked,
         )
         copies = sql(
             """SELECT $own, k._file AS _kept_file, k._line AS _kept_line, k._row AS _kept_row
@@ -96,6 +97,30 @@ class Deduper:
         assert isinstance(rows.source, exp.Table)
         is_copy = sql("_row IN (SELECT _row FROM $moved)", moved=moved)
         changes.store.warehouse.delete(rows.source, is_copy)
+
+    def _ranked(self) -> tuple[Sql, str]:
+        """The rows with their sort keys, and the order whose first row is kept."""
+        latest, rows = self._rule.latest, self._rows
+        keys = [column("_file"), column("_line")]
+        if latest == LOADED_AT:
+            rows = self._raw.only([*_ORIGIN, LOADED_AT])
+        elif LOADED_AT not in self._raw.columns:  # A table's rows have no place to break a tie.
+            keys += self._by_cells()
+        if latest:
+            keys[:0] = [*filter(None, [self._slice_order]), column(rows.name_of(latest))]
+        outputs = {f"_dq_rank_{at}": key for at, key in enumerate(keys)} | {"_row": column("_row")}
+        direction = " DESC NULLS LAST" if latest else ""
+        return select(outputs, rows.source), ", ".join(f"t.{name}{direction}" for name in outputs)
+
+    def _by_cells(self) -> list[Sql]:
+        """Sort keys that are the same on every engine, and with or without partitions."""
+        rows, kinds = self._rows, self._raw.columns.values()
+        if "float" not in kinds:
+            return [without_load(column("_row"))]
+        # Each engine spells a float in its own way, and a row's id is a hash of such spellings.
+        floats = [name for name in self._data if rows.columns[name] == "float"]
+        others = joined_key(rows.text(name) for name in self._data if name not in floats)
+        return [sql("dq_md5($cells)", cells=others), *map(column, floats)]
 
 
 def _without_faults(clean: Relation) -> dict[str, Sql]:
@@ -136,5 +161,6 @@ def _exact_text(clean: Relation, name: str) -> Sql:
 
 
 def _separated(texts: Sequence[Sql]) -> Sql:
-    parts = [part for text in texts for part in ("|s", text)]
-    return sql("CONCAT($parts, '|s', '')", parts=parts or [""])
+    parts: list[Sql | str] = [part for text in texts for part in ("|s", text)]
+    pieces = (parts[at : at + _MOST_ARGUMENTS] for at in range(0, len(parts), _MOST_ARGUMENTS))
+    return concat([*(sql("CONCAT($parts, '')", parts=piece) for piece in pieces), "|s"])

@@ -13,7 +13,7 @@ from dq_pipeline.clean.layout import Field
 from dq_pipeline.clean.record import row_list
 from dq_pipeline.clean.repairs.steps import Vote
 from dq_pipeline.clean.settings import Cleaning
-from dq_pipeline.clean.spellings import Spellings, read_spellings
+from dq_pipeline.clean.spellings import Evidence, Spellings, read_spellings
 from dq_pipeline.clean.step import Batch, Step
 from dq_pipeline.clean.typed import Typing
 from dq_pipeline.config.names import name_key
@@ -63,6 +63,9 @@ class Derivation:
     traced: Sequence[str]
     spelled_before: Sequence[str]
     common: CommonSpellings
+    evidence: Evidence
+    slice_order: Sql | None
+    """For `dedupe` by arrival: what orders rows before their arrival does."""
 
     @cached_property
     def vote(self) -> Vote | None:
@@ -72,7 +75,7 @@ class Derivation:
         """`arrived` is the part of `raw` whose files have not been built before."""
         changes, corrected = self.changes, self.corrected
         earlier = () if raw is arrived else self.spelled_before
-        spellings = read_spellings(changes, self.fields, raw, arrived, earlier)
+        spellings = read_spellings(changes, self.fields, raw, arrived, earlier, self.evidence)
         repaired = {name for step in self.steps for name in step.columns}
         timezone = self.settings.timezone
         typing = Typing(
@@ -93,7 +96,7 @@ class Derivation:
         if self.settings.dedupe:
             data = [field.name for field in self.fields]
             rule, key = self.settings.dedupe, self.settings.key
-            deduper = Deduper(changes, cells.rows, data, rule, key, raw.rows)
+            deduper = Deduper(changes, cells.rows, data, rule, key, raw.rows, self.slice_order)
         faults = "".join(marks for marks, _ in found)
         has_corrections = any(is_corrected for _, is_corrected in found)
         return Derived(cells, typing, spellings, deduper, faults, has_corrections)

@@ -48,6 +48,12 @@ class Field:
     """The texts in `missing` that a person confirmed in review."""
     stored_at: Mapping[str, int] | None = None
     """See `Raw.stored_at`."""
+    first_name: str | None = None
+
+    @property
+    def label(self) -> str:
+        """The name that it was first built under. It names rows, so mends outlast a rename."""
+        return self.first_name or self.name
 
     @property
     def stored_flag(self) -> str:
@@ -132,6 +138,7 @@ def lay_out(
     references: Mapping[str, Reference],
     optional: set[str],
     placeholders: Mapping[str, Sequence[str]],
+    labels: Mapping[str, str] | None = None,
 ) -> list[Field]:
     """The fields, in the source's order. An `optional` column that the source lacks is NULL."""
     listed = {name: headers_of(name, rules, raw.names) for name, rules in cleaning.columns.items()}
@@ -170,9 +177,14 @@ def lay_out(
             native=native,
             placeholders=confirmed,
             stored_at=raw.stored_at,
+            first_name=_first_name([name, *rules.also_named], labels or {}),
         )
         fields.append(field)
     return fields
+
+
+def _first_name(names: Sequence[str], labels: Mapping[str, str]) -> str | None:
+    return next((labels[key] for key in map(name_key, names) if key in labels), None)
 
 
 def traced_columns(

@@ -14,7 +14,7 @@ from dq_pipeline.clean.record import row_list
 from dq_pipeline.clean.settings import ColumnRules
 from dq_pipeline.clean.step import Batch, Overlay
 from dq_pipeline.clean.times import in_utc
-from dq_pipeline.config.names import find_name
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.sources.base import Raw
 from dq_pipeline.sources.formats.sheet import Stored
 from dq_pipeline.state.changeset import Changeset
@@ -53,7 +53,7 @@ class Mend(NamedTuple):
 
     @property
     def cell(self) -> tuple[str, str, str]:
-        return self.column_name, self.row_name, self.given
+        return name_key(self.column_name), self.row_name, self.given
 
 
 MENDS = Ledger(
@@ -79,13 +79,16 @@ def given_rows(
         for field in fields
         if field.type != "other"
     }
+    labels = {field.name: field.label for field in fields}
     parts: list[Sql | str] = []
     for name in filter(None, (find_name(part, texts) for part in key)):
-        parts += [f"{', ' if parts else ''}{name} ", trimmed(texts[name])]
+        parts += [f"{', ' if parts else ''}{labels[name]} ", trimmed(texts[name])]
     by_key = concat(parts) if parts else cast(None, "text")
     filled = (
-        sql("COALESCE($name || NULLIF($text, ''), '')", name=f"\n{name}: ", text=text)
-        for name, text in sorted(texts.items())
+        sql(
+            "COALESCE($name || NULLIF($text, ''), '')", name=f"\n{labels[name]}: ", text=texts[name]
+        )
+        for name in sorted(texts, key=labels.__getitem__)
     )
     exact = sql(
         "COALESCE($key, 'row') || $mark || SUBSTRING(dq_md5($cells), 1, 12)",
@@ -139,11 +142,15 @@ class Mends(Overlay):
         fields = {field.name: field for field in self.fields if field.type != "other"}
         entries = []
         for mend in self.decided:
-            if field := fields.get(mend.column_name):
+            if field := fields.get(find_name(mend.column_name, fields) or ""):
                 reference = field.reader.reference if field.reader else None
                 reader = Reader(field.rules, field.type, reference, self.timezone)
                 with suppress(ValueError):
-                    entries.append(mend._replace(value=_read_stored(reader, mend.value or "")))
+                    entries.append(
+                        mend._replace(
+                            column_name=field.name, value=_read_stored(reader, mend.value or "")
+                        )
+                    )
         return entries
 
     def without_shared(self, warehouse: Warehouse) -> "Mends":
@@ -160,7 +167,7 @@ class Mends(Overlay):
                 is_mended=is_in(column(ROW_NAME), sorted({mend.row_name for mend in by_key})),
                 exact=column(_EXACT_NAME),
             )
-            shared |= {(name, row, given) for row, given in warehouse.rows(query)}
+            shared |= {(name_key(name), row, given) for row, given in warehouse.rows(query)}
         return replace(self, decided=[mend for mend in self.decided if mend.cell not in shared])
 
     @cached_property

@@ -1,7 +1,7 @@
 """Reading one column's text in Python: the spellings that SQL cannot be trusted with."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Context, Decimal
@@ -15,12 +15,20 @@ from dq_pipeline.sources.erased_keys import KeyColumn
 from dq_pipeline.sources.formats.sheet import Stored
 from dq_pipeline.warehouse.sql import NUMBERS, ColumnType, Sql, ValueType, as_text, cast, is_in, sql
 from dq_pipeline.warehouse.text_sql import cast_plain, trimmed
-from dq_pipeline.warehouse.value_sql import as_written, exact_literal
+from dq_pipeline.warehouse.value_sql import TIMES, as_written, exact_literal
 
 _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1"), "true"),
     **dict.fromkeys(("false", "f", "no", "n", "0"), "false"),
 }
+
+IN_DOUBT = "doubt"
+"""What a number such as `1,234` shows: that its file's decimal mark has to be found."""
+
+
+def conventions_in(text: str) -> Iterator[str]:
+    """What the text proves, whichever type its column has."""
+    return filter(None, [numbers.decimal_mark(text), times.day_order(text)])
 
 
 @dataclass
@@ -38,14 +46,20 @@ class Reader:
     mixes_currencies: bool = False
 
     def observe(self, text: str, file: str) -> None:
-        if isinstance(text, Stored):
-            return  # No person spelt it.
-        if self.type in NUMBERS and (mark := numbers.decimal_mark(text)):
-            self.conventions[file].add(mark)
-            if mark == "," and self.rules.decimal is None:
+        if not isinstance(text, Stored):  # No person spelt a stored value.
+            self.learn(self.convention(text), file)
+
+    def convention(self, text: str) -> str | None:
+        """The decimal mark or day order that the text proves, or `IN_DOUBT`."""
+        if self.type in NUMBERS:
+            return numbers.decimal_mark(text) or (IN_DOUBT if numbers.is_ambiguous(text) else None)
+        return times.day_order(text) if self.type in TIMES else None
+
+    def learn(self, convention: str | None, file: str) -> None:
+        if convention in ((".", ",") if self.type in NUMBERS else ("day", "month")):
+            self.conventions[file].add(convention)
+            if convention == "," and self.rules.decimal is None:
                 self.comma_files.add(file)
-        elif self.type in ("date", "timestamp") and (order := times.day_order(text)):
-            self.conventions[file].add(order)
 
     def observe_currencies(self, column: Iterable[str]) -> None:
         self.mixes_currencies = len(set(map(self.currency, column)) - {None}) > 1

@@ -21,6 +21,8 @@ class CleanBuild(Build):
     columns: Columns
     traced: list[str] = []
     """Columns that have a `_source` column."""
+    labels: dict[str, str] = {}
+    """By the `name_key` of each name that a column has had, its `Field.label`."""
     spelled: list[str] = []
     """Columns that have rows in `dq_spellings`."""
     placeholders: Mapping[str, Sequence[str]] = {}

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from dq_pipeline.clean import numbers, times
+from dq_pipeline.clean import times
 from dq_pipeline.clean.layout import Field, prepared_rows
-from dq_pipeline.config.names import find_name
-from dq_pipeline.sources.base import Raw
+from dq_pipeline.clean.reader import IN_DOUBT
+from dq_pipeline.config.names import find_name, name_key
+from dq_pipeline.sources.base import Raw, Source
+from dq_pipeline.sources.erased_keys import Convention
 from dq_pipeline.sources.formats.sheet import Stored
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.ledger import Ledger, UserText
@@ -46,8 +48,8 @@ class CurrencySign(NamedTuple):
 Currencies = set[CurrencySign]
 
 
-class CurrenciesChanged(Exception):
-    """A column has begun or ceased to mix currencies, which changes rows that a patch leaves."""
+class ReadingChanged(Exception):
+    """New evidence changes how rows are read that a patch would leave as they are."""
 
 
 def mixed_columns(currencies: Currencies) -> set[str]:
@@ -60,7 +62,7 @@ def refuse_a_change(before: Currencies, arrived: Currencies, unloaded: Collectio
     staying = {seen for seen in before if seen.load not in unloaded}
     as_read = mixed_columns(before | arrived)
     if names := (as_read ^ mixed_columns(before)) | (as_read ^ mixed_columns(staying | arrived)):
-        raise CurrenciesChanged(f"the currencies in {', '.join(sorted(names))} changed")
+        raise ReadingChanged(f"the currencies in {', '.join(sorted(names))} changed")
 
 
 class Spelling(NamedTuple):
@@ -70,6 +72,7 @@ class Spelling(NamedTuple):
     value: str | None
     problem: str | None
     currency: str | None = None
+    convention: str | None = None
 
 
 SPELLINGS = Ledger("dq_spellings", Spelling, UserText(cells=["context", "typed", "value"]))
@@ -92,6 +95,44 @@ def context_of(field: Field, prepared: Relation, of: str | None = None) -> Sql:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What is known of decimal marks and day orders, besides what the surveyed rows show."""
+
+    is_pooled: bool = False
+    """Whether the deliveries are parts of one table, which has one convention for a column."""
+    known: Collection[Convention] = ()
+    """From erased rows and, if pooled, from the built deliveries that stay."""
+    built_with: Collection[Convention] = ()
+
+    @classmethod
+    def of(cls, source: Source, *, with_built: bool) -> "Evidence":
+        erased, is_pooled, built = source.erased_keys.conventions, bool(source.dated), set()
+        if is_pooled:  # Those with a load id are from files that the pipeline once read.
+            erased = {convention for convention in erased if not convention.load_id}
+        if is_pooled and with_built:
+            listing = sql(
+                """SELECT DISTINCT context, column_name, convention FROM $kept
+                WHERE convention IS NOT NULL""",
+                kept=source.store.table(SPELLINGS.name),
+            )
+            rows = source.store.warehouse.rows(listing)
+            built = {Convention(load, name_key(name), shown) for load, name, shown in rows}
+        current = set(source.deliveries.current()) if built else set()
+        staying = {convention for convention in built if convention.load_id in current}
+        return cls(is_pooled, erased | staying, erased | built)
+
+    def file_of(self, load: str) -> str:
+        return "" if self.is_pooled else load
+
+    def refuse_a_change(self, surveyed: Collection[Convention]) -> None:
+        before, after = (
+            {c[1:] for c in side} for side in (self.built_with, [*self.known, *surveyed])
+        )
+        if self.is_pooled and (names := sorted({name for name, _ in before ^ after})):
+            raise ReadingChanged(f"the table now shows otherwise how {', '.join(names)} is written")
+
+
+@dataclass(frozen=True)
 class Spellings:
     """The spellings that Python has read, as SQL to join to their rows.
 
@@ -107,6 +148,8 @@ class Spellings:
     """Columns whose kept spellings are needed too."""
     currencies: Currencies
     """The currency signs in the surveyed files."""
+    evidence: Evidence
+    conventions: Collection[Convention]
 
     @property
     def columns(self) -> set[str]:
@@ -125,6 +168,7 @@ class Spellings:
         if not changes.is_patch:
             changes.replace(SPELLINGS.name, added)
         elif typed or unloaded:
+            self.evidence.refuse_a_change(self.conventions)
             if self.currencies or (unloaded and {*self.earlier} & {*self.typed_columns}):
                 refuse_a_change(_kept_currencies(changes), self.currencies, unloaded)
             loads = [(load + suffix,) for load in unloaded for suffix in ("", _OF_STORED)]
@@ -138,6 +182,7 @@ def read_spellings(
     raw: Raw,
     arrived: Raw,
     earlier: Collection[str],
+    evidence: Evidence,
     work_table: str = "spellings",
 ) -> Spellings:
     """Text columns are surveyed in `raw`, and typed ones in the files that have `arrived`."""
@@ -157,18 +202,24 @@ def read_spellings(
             yield spelling
 
     with spool(_FOUND) as found:
-        survey = _Survey(store, read, found)
+        survey = _Survey(store, read, found, evidence)
         survey.take([_odd(store, field, cells[name]) for name, field in read.items()])
         # A decimal comma anywhere in a file puts its every decimal point in doubt.
         if files := survey.in_doubt:
             numeric = [f for f in read.values() if f.type in NUMBERS and not _reads_all(f)]
-            survey.take([_pointed(f, cells[f.name], files) for f in numeric])
+            survey.take(
+                [_pointed(f, cells[f.name], None if evidence.is_pooled else files) for f in numeric]
+            )
         kept = _kept_currencies(changes) if survey.currencies else set()
         mixed = mixed_columns(kept | survey.currencies)
-        table = changes.upload(work_table, SPELLINGS.columns, noted(_spellings(read, found, mixed)))
+        table = changes.upload(
+            work_table, SPELLINGS.columns, noted(_spellings(read, found, mixed, evidence))
+        )
     typed = {name for name, field in read.items() if field.type != "text"}
     surveyed = Relation("", table, SPELLINGS.columns)
-    return Spellings(store, surveyed, found_in, typed, earlier, survey.currencies)
+    return Spellings(
+        store, surveyed, found_in, typed, earlier, survey.currencies, evidence, survey.conventions
+    )
 
 
 def _kept_currencies(changes: Changeset) -> Currencies:
@@ -229,21 +280,28 @@ def _days_of_care(store: Store, field: Field, prepared: Relation) -> list[str]:
     return sorted(day for day in found if day and times.needs_care(day, zone))
 
 
-def _pointed(field: Field, prepared: Relation, files: Collection[str]) -> Sql:
-    """A query of the plain numbers in these files that have a decimal point."""
+def _pointed(field: Field, prepared: Relation, files: Collection[str] | None) -> Sql:
+    """A query of the plain numbers in these files, or in all, that have a decimal point."""
     pointed = "$plain AND typed LIKE '%.%' AND $in_doubt"
-    in_doubt = is_in(column("context"), sorted(files))
+    in_doubt = sql("TRUE") if files is None else is_in(column("context"), sorted(files))
     return _listing(field, prepared, sql(pointed, plain=_plain(field), in_doubt=in_doubt))
 
 
 class _Survey:
     """Lets each reader `observe` its column's spellings, and collects them in `found`."""
 
-    def __init__(self, store: Store, read: dict[str, Field], found: Spool) -> None:
-        self._store, self._read, self._found = store, read, found
+    def __init__(
+        self, store: Store, read: dict[str, Field], found: Spool, evidence: Evidence
+    ) -> None:
+        self._store, self._read, self._found, self._evidence = store, read, found, evidence
         self.in_doubt: set[str] = set()
         """The files in which a point may not be a decimal point."""
         self.currencies: Currencies = set()
+        self.conventions: set[Convention] = set()
+        by_key = {name_key(name): f for f in read.values() for name in (*f.headers, f.name)}
+        for load, key, shown in evidence.known:
+            if field := by_key.get(key):
+                self._learn(field, load, shown)
 
     def take(self, queries: list[Sql]) -> None:
         # Each may list thousands of deliveries, and BigQuery refuses a statement of 1 MB.
@@ -256,39 +314,50 @@ class _Survey:
                     if not _is_stored(self._read[name], context):
                         self._observe(name, context, typed)
 
-    def _observe(self, name: str, file: str, typed: str) -> None:
-        reader = self._read[name].reader
+    def _observe(self, name: str, load: str, typed: str) -> None:
+        field = self._read[name]
+        assert field.reader
+        if shown := field.reader.convention(typed):
+            self.conventions.add(Convention(load, name_key(name), shown))
+            self._learn(field, load, shown)
+        if sign := field.reader.currency(typed):
+            self.currencies.add(CurrencySign(name, load, sign))
+
+    def _learn(self, field: Field, load: str, shown: str) -> None:
+        reader, file = field.reader, self._evidence.file_of(load)
         assert reader
-        reader.observe(typed, file)
-        if reader.type in NUMBERS and (file in reader.comma_files or numbers.is_ambiguous(typed)):
+        reader.learn(shown, file)
+        if reader.type in NUMBERS and (file in reader.comma_files or shown == IN_DOUBT):
             self.in_doubt.add(file)
-        if sign := reader.currency(typed):
-            self.currencies.add(CurrencySign(name, file, sign))
 
 
 def _is_stored(field: Field, context: str) -> bool:
     return field.type != "text" and context.endswith(_OF_STORED)
 
 
-def _spellings(read: dict[str, Field], found: Spool, mixed: Collection[str]) -> Iterator[Spelling]:
+def _spellings(
+    read: dict[str, Field], found: Spool, mixed: Collection[str], evidence: Evidence
+) -> Iterator[Spelling]:
     for name, context, typed in found:
         field = read[name]
         assert field.reader
         field.reader.mixes_currencies = name in mixed
         text = Stored(typed) if _is_stored(field, context) else typed
         sign = field.reader.currency(typed)
+        shown = None if isinstance(text, Stored) else field.reader.convention(typed)
+        group = _group(read, field, context) if field.type == "text" else evidence.file_of(context)
         try:
-            value = field.reader.read(text, _group(read, field, context))
+            value = field.reader.read(text, group)
         except ValueError as problem:
-            yield Spelling(name, context, typed, None, str(problem), sign)
+            yield Spelling(name, context, typed, None, str(problem), sign, shown)
         else:
             if value != typed or field.type != "text":
-                yield Spelling(name, context, typed, value, None, sign)
+                yield Spelling(name, context, typed, value, None, sign, shown)
 
 
 def _group(read: dict[str, Field], field: Field, context: str) -> str:
     """The `within` value of a spelling, with the aliases of the `within` column applied."""
     within = _within(field)
-    other = read.get(find_name(within or "", read) or "") if field.type == "text" else None
+    other = read.get(find_name(within or "", read) or "")
     reference = other and other.reader and other.reader.reference
     return (reference.match(context) if reference else None) or context

@@ -3,10 +3,16 @@
 import click
 
 from dq_pipeline.cli.terminal import json_option, print_json, project_options, say
-from dq_pipeline.erase.rows import find_rows, key_to_erase, out_of_reach
-from dq_pipeline.orchestration.erase import Erasure, erase_key
+from dq_pipeline.erase.erasure import Erasure, erase_rows
+from dq_pipeline.erase.redaction import Redaction
+from dq_pipeline.erase.rows import files_that_quote, find_rows, key_to_erase, out_of_reach
+from dq_pipeline.orchestration.erase import erase_from_instances
+from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.run.session import reading
+from dq_pipeline.run.builders import cleaner_of
+from dq_pipeline.run.session import reading, writing
+from dq_pipeline.sources.erased_keys import Key
 
 _ROWS_SHOWN = 20
 
@@ -37,17 +43,34 @@ def erase(
     [chosen] = project.select([pipeline])
     key = key_to_erase(chosen, key)
     if yes:
-        erasure = erase_key(project, chosen, key)
+        erasure = _erase(project, chosen, key)
     else:
         with reading(project, chosen) as session:
-            found = find_rows(session, key)
-            erasure = Erasure(found, list(out_of_reach(session, found)))
+            found = find_rows(session.source, chosen.key, key)
+            erasure = Erasure(found, list(out_of_reach(project, chosen, session.store, found)))
     if as_json:
         rows = [{"file": row.file, "line": row.line} for row in erasure.found.stored]
         outcome = {"erased": yes, "rows": rows, "not_reached": erasure.not_reached}
         print_json([{"pipeline": pipeline, **outcome}])
     else:
         _summarize(erasure, pipeline, is_done=yes)
+
+
+def _erase(project: Project, pipeline: Pipeline, key: Key) -> Erasure:
+    with writing(project, pipeline) as session:
+
+        def from_dagster(redaction: Redaction) -> list[str]:
+            with open_instance(project) as instance:
+                return erase_from_instances(instance, session, redaction)
+
+        found = find_rows(session.source, pipeline.key, key)
+        erasure = erase_rows(
+            project, pipeline, cleaner_of(session), pipeline.key, found, from_dagster
+        )
+        rewritten = session.store.warehouse.purge_deleted_rows()
+    for path in files_that_quote(project.state_folder, erasure.texts, but=rewritten):
+        erasure.not_reached.append(f"{path}, where other rows or pipelines have one of the texts")
+    return erasure
 
 
 def _summarize(erasure: Erasure, pipeline: str, *, is_done: bool) -> None:

@@ -24,7 +24,13 @@ from dq_pipeline.report.ci import CiResults, FailOn, run_cases
 from dq_pipeline.run.results import HOLDS_SHOWN, RunReport
 
 _PARTITIONS_SHOWN = 10
-_NOTES = {"findings": "scan", "scan_notes": "scan", "grade": "grade", "skipped_files": "skipped"}
+_NOTES = {
+    "findings": "scan",
+    "scan_notes": "scan",
+    "grade": "grade",
+    "skipped_files": "skipped",
+    "erased_again": "erased",
+}
 
 
 @click.command()

@@ -6,7 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,10 +17,13 @@ from dq_pipeline.clean.record import JOURNAL
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.config.names import find_name
 from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.project.project import Project
 from dq_pipeline.publish.record import QUARANTINE, published_name
-from dq_pipeline.run.session import Session
-from dq_pipeline.sources.base import ORIGIN_COLUMNS
+from dq_pipeline.sources.base import ORIGIN_COLUMNS, Source, raw_name
 from dq_pipeline.sources.erased_keys import Key, KeyFilter
+from dq_pipeline.sources.files import FileSource
+from dq_pipeline.sources.partitioned_table import COPIED_ROWS
+from dq_pipeline.sources.tables import SNAPSHOT
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Relation, cast, column, is_in, select
 
@@ -51,6 +55,8 @@ class FoundRows:
     """A repair gave these the key. The key that they arrived with is also another row's."""
     repaired_to: set[Key]
     """Other keys that a repair gave to the rows. They may be someone else's, and are not erased."""
+    given: Collection[str] = ()
+    """The digests of the key that was asked for, as the clean table has it."""
 
     @property
     def ids(self) -> set[str]:
@@ -74,14 +80,23 @@ def key_to_erase(pipeline: Pipeline, given: Sequence[str]) -> Key:
     return key
 
 
-def find_rows(session: Session, key: Key) -> FoundRows:
+def find_rows(source: Source, key_columns: Sequence[str], key: Key) -> FoundRows:
     """Finds the rows that arrived with the key, and those to which a repair gave it."""
-    store, keys = session.store, session.source.erased_keys.filter_for(session.pipeline.key)
+    keys = source.erased_keys.filter_for(key_columns)
     spellings = keys.spellings([key])[key]
-    keys = keys.with_keys(spellings)
-    ids = {row_id for table in derived_tables(store) for row_id in _ids_in(store, table, keys)}
-    stored, repaired = [], []
-    for row, has_key in _stored_rows(session, keys):
+    # Earlier erasures also know keys as they arrived, which a repair may have given to others.
+    given = replace(keys, digests=()).with_keys(spellings)
+    tables = derived_tables(source.store)
+    ids = {row_id for table in tables for row_id in ids_in(source.store, table, given)}
+    return replace(
+        rows_with(source, keys.with_keys(spellings), spellings, ids), given=given.digests
+    )
+
+
+def rows_with(source: Source, keys: KeyFilter, spellings: set[Key], ids: set[str]) -> FoundRows:
+    """The rows that arrived with one of the keys, and those with these ids."""
+    store, stored, repaired = source.store, [], []
+    for row, has_key in _all_stored_rows(source, keys):
         if has_key:
             stored.append(row)
         elif row.row_id in ids:
@@ -89,7 +104,7 @@ def find_rows(session: Session, key: Key) -> FoundRows:
     # The key that a repaired row arrived with is the person's too, unless another row has it.
     arrived_as = {row.key for row in repaired if any(row.key)}
     if arrived_as:
-        alike = [row for row, _ in _stored_rows(session, keys) if row.key in arrived_as]
+        alike = [row for row, _ in _all_stored_rows(source, keys) if row.key in arrived_as]
         others = _current_keys(store, keys, {row.row_id for row in alike} - ids)
         arrived_as -= {row.key for row in alike if row.row_id in others}
         stored += [row for row in alike if row.key in arrived_as]
@@ -116,7 +131,7 @@ def derived_tables(store: Store) -> list[Relation]:
     ]
 
 
-def _ids_in(store: Store, table: Relation, keys: KeyFilter) -> set[str]:
+def ids_in(store: Store, table: Relation, keys: KeyFilter) -> set[str]:
     has_key = is_in(keys.digest_of_row(table), sorted(keys.digests))
     query = select({"_row": column("_row")}, table.source).where(has_key)
     return {row_id for (row_id,) in store.warehouse.rows(query)}
@@ -136,9 +151,28 @@ def _current_keys(store: Store, keys: KeyFilter, ids: set[str]) -> dict[str, Key
     return found
 
 
-def _stored_rows(session: Session, keys: KeyFilter) -> Iterator[tuple[StoredRow, bool]]:
+def sources_with_rows(source: Source) -> list[Source]:
+    """The source, and then the files that the pipeline read before it read a table."""
+    store = source.store
+    if source.settings.files or not store.owns(raw_name(store)):
+        return [source]
+    return [source, FileSource(store, source.settings, key_column=source.key_column)]
+
+
+def former_copies(source: Source) -> list[str]:
+    """The copies of a table that the pipeline no longer reads in that way. Nothing needs them."""
+    return [
+        name for name in (SNAPSHOT, COPIED_ROWS) if name != source.copy and source.store.owns(name)
+    ]
+
+
+def _all_stored_rows(source: Source, keys: KeyFilter) -> Iterator[tuple[StoredRow, bool]]:
+    return chain.from_iterable(_stored_rows(each, keys) for each in sources_with_rows(source))
+
+
+def _stored_rows(source: Source, keys: KeyFilter) -> Iterator[tuple[StoredRow, bool]]:
     """Yields every row with whether it has the key, as only Python can read all spellings."""
-    if (rows := session.source.stored_rows()) is None:
+    if (rows := source.stored_rows()) is None:
         return
     header = [name for name in rows.columns if name not in ORIGIN_COLUMNS]
     read = [
@@ -149,9 +183,9 @@ def _stored_rows(session: Session, keys: KeyFilter) -> Iterator[tuple[StoredRow,
     ]
     outputs = {n: column(n) if n in rows.columns else cast(None, "text") for n in _ORIGIN}
     outputs |= {f"key_{at}": rows.text(name) for at, name in enumerate(read)}
-    events = session.source.deliveries.load_events
+    events = source.deliveries.load_events
     headers = {load: json.loads(event.header or "[]") for load, event in events.items()}
-    for batch in session.store.warehouse.batches(select(outputs, rows.source)):
+    for batch in source.store.warehouse.batches(select(outputs, rows.source)):
         by_load = defaultdict(list)
         for row in batch:
             by_load[row[_ORIGIN.index("_load")]].append(row)
@@ -171,9 +205,10 @@ def _stored_rows(session: Session, keys: KeyFilter) -> Iterator[tuple[StoredRow,
 _SHORTEST_TEXT, _MOST_TEXTS, _MOST_FILES = 8, 50, 20
 
 
-def out_of_reach(session: Session, found: FoundRows) -> Iterator[str]:
+def out_of_reach(
+    project: Project, pipeline: Pipeline, store: Store, found: FoundRows
+) -> Iterator[str]:
     """Yields each place where the person may still be, in words for the command to print."""
-    project, pipeline = session.project, session.pipeline
     if not pipeline.source.files:
         yield f"the source, {pipeline.source.table or 'a query'}, which dq only reads"
     elif files := sorted({row.file for row in found.stored}):
@@ -192,7 +227,7 @@ def out_of_reach(session: Session, found: FoundRows) -> Iterator[str]:
     if any(
         rules.compute and find_name(name, pipeline.key) for name, rules in pipeline.columns.items()
     ):
-        yield "superseded and later rows in a spelling that only `compute` turns into this key"
+        yield "superseded rows in a spelling that only `compute` turns into this key"
     if pipeline.corrections:
         yield f"{pipeline.corrections.file}, if it has the key"
     lookups = {lookup.origin for rules in pipeline.columns.values() for lookup in rules.lookups}
@@ -214,7 +249,7 @@ def out_of_reach(session: Session, found: FoundRows) -> Iterator[str]:
         yield "alerts that were sent with `row_data`"
     if project.target.review.url:
         yield "the review store's dead rows, log and backups in PostgreSQL"
-    yield from filter(None, [session.store.warehouse.keeps_deleted_rows])
+    yield from filter(None, [store.warehouse.keeps_deleted_rows])
     yield "backups, reports, exports and review sheets"
 
 

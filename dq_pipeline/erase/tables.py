@@ -10,6 +10,7 @@ from itertools import islice
 from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.config.names import find_name, fold
 from dq_pipeline.erase.redaction import ERASED
+from dq_pipeline.erase.rows import former_copies, sources_with_rows
 from dq_pipeline.erase.traces import Traces
 from dq_pipeline.publish.record import QUARANTINE, JudgedBuild, published_name
 from dq_pipeline.sources.base import raw_name
@@ -70,8 +71,18 @@ class Tables:
                 if own := find_name("_row", columns) or find_name("row_id", columns):
                     listed = select({"_row": column("_row")}, ids)
                     store.delete(name, in_query(column(own), listed))
+            present, *former = sources_with_rows(self.traces.cleaner.source)
+            for source in former:
+                loads = by_load.keys() & {
+                    *source.deliveries.load_events,
+                    *source.deliveries.abandoned,
+                }
+                if theirs := {load: by_load.pop(load) for load in loads}:
+                    source.erase(theirs)
             if by_load:
-                self.traces.session.source.erase(by_load)
+                present.erase(by_load)
+            for name in former_copies(present):
+                store.drop(name)
         store.state.forget_superseded()
 
     def _tables(self) -> list[str]:
@@ -177,7 +188,7 @@ class Tables:
 
     def _rebalance(self) -> None:
         """Counts the rows as erased in the last publish, so that `dq check` passes at once."""
-        store, found, source = self.store, self.traces.found, self.traces.session.source
+        store, found, source = self.store, self.traces.found, self.traces.cleaner.source
         if not (built := JudgedBuild.last(store)):
             return
         is_erased = has_key_in(["_row"], "t", self.traces.ids)

@@ -8,16 +8,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 
+from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.decisions import ORDINARY, PLACEHOLDER
 from dq_pipeline.clean.record import JOURNAL, CleanBuild
 from dq_pipeline.config.names import find_name
 from dq_pipeline.erase.redaction import Redaction
-from dq_pipeline.erase.rows import FoundRows, derived_tables
+from dq_pipeline.erase.rows import FoundRows, derived_tables, former_copies, sources_with_rows
 from dq_pipeline.models.cache import ANSWERS, VECTORS, VERDICTS
 from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.publish.record import JudgedBuild
-from dq_pipeline.run.builders import cleaner_of
-from dq_pipeline.run.session import Session
 from dq_pipeline.sources.erased_keys import digest_in_sql, digest_of
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.warehouse.sql import (
@@ -40,7 +39,7 @@ _COLUMNS_AT_ONCE = 20
 class Traces:
     """Reads from the warehouse what the found rows have left there."""
 
-    session: Session
+    cleaner: Cleaner
     changes: Changeset
     found: FoundRows
     _uploads: Iterator[int] = field(default_factory=count)
@@ -60,16 +59,17 @@ class Traces:
     @property
     def lacks_old_rows(self) -> bool:
         """Whether rows have left for good, so that nothing tells whose their texts were."""
-        return not self.session.source.keeps_old_rows
+        source = self.cleaner.source
+        return not source.keeps_old_rows or bool(former_copies(source))
 
     def extracted_values(self) -> set[str]:
         """The dates, numbers and codes that `extract` finds in their texts."""
-        clean = CleanBuild.last(self.session.store)
+        clean = CleanBuild.last(self.cleaner.store)
         types = clean.columns if clean else {}
         inputs = self.redaction.texts
         return {
             value
-            for target in self.session.targets.of_models
+            for target in self.cleaner.targets.of_models
             if target.extracts and target.name in types
             for candidates in map(target.candidates(types[target.name]), inputs)
             for value in candidates.values()
@@ -77,7 +77,7 @@ class Traces:
 
     def _unclaimed(self) -> set[str]:
         """The inputs of stored answers that no row gives any more, and that may be theirs."""
-        store = self.session.store
+        store = self.cleaner.store
         if not self.lacks_old_rows:
             return set()
         caches = [
@@ -111,7 +111,7 @@ class Traces:
 
     def _own_texts(self) -> set[str]:
         """Their cells and model inputs, without those that the settings or other rows have."""
-        warehouse, is_erased = self.session.store.warehouse, has_key_in(["_row"], "t", self.ids)
+        warehouse, is_erased = self.cleaner.store.warehouse, has_key_in(["_row"], "t", self.ids)
         texts = {part for key in self.found.spellings for part in key}
         for rows, cells in self._cells():
             outputs = {f"c{at}": cell for at, cell in enumerate(cells)}
@@ -140,27 +140,27 @@ class Traces:
         return {
             found
             for at in range(0, len(queries), _COLUMNS_AT_ONCE)
-            for (found,) in self.session.store.warehouse.rows(
+            for (found,) in self.cleaner.store.warehouse.rows(
                 union_all(queries[at : at + _COLUMNS_AT_ONCE])
             )
         }
 
     def _cells(self) -> Iterator[tuple[Relation, list[Sql]]]:
         """Yields each table of rows, with SQL for each of its cells as text."""
-        stored = self.session.source.stored_rows()
-        for rows in (*filter(None, [stored]), *derived_tables(self.session.store)):
+        stored = (source.stored_rows() for source in sources_with_rows(self.cleaner.source))
+        for rows in (*filter(None, stored), *derived_tables(self.cleaner.store)):
             names = [name for name in rows.columns if not self._is_added(name, rows)]
             yield rows, [rows.text(name) for name in names]
         yield from ((rows, [text]) for rows, text in self._model_inputs())
 
     def _model_inputs(self) -> Iterator[tuple[Relation, Sql]]:
         """Yields each table of rows, with SQL for what a model is shown of a row."""
-        store = self.session.store
+        store = self.cleaner.store
         clean, judged = CleanBuild.last(store), JudgedBuild.last(store)
         tables = [clean.table(store)] if clean else []
         tables += [judged.published(store), judged.quarantine(store)] if judged else []
         for rows in (table for table in tables if store.has(table.label)):
-            for target in self.session.targets.of_models:
+            for target in self.cleaner.targets.of_models:
                 read = [f"{target.name}_typed"] if target.kind == "spelling" else target.sources
                 if read and all(find_name(name, rows.columns) for name in read):
                     yield rows, target.input_text(rows)
@@ -178,10 +178,10 @@ class Traces:
 
     def _in_settings(self) -> set[str]:
         """The texts that the pipeline file or dq itself supplies. They are nobody's."""
-        listed = {"", PLACEHOLDER, ORDINARY, *self.session.pipeline.columns}
-        for reference in self.session.references.values():
+        listed = {"", PLACEHOLDER, ORDINARY, *self.cleaner.settings.columns}
+        for reference in self.cleaner.references.values():
             listed.update(reference.values, reference.aliases)
-        for target in self.session.targets.of_models:
+        for target in self.cleaner.targets.of_models:
             listed.update(target.descriptions.values())
         return listed
 
@@ -189,9 +189,9 @@ class Traces:
         """The names by which review knows the rows, unless another row goes by the same."""
         known = {
             "",
-            *self.session.source.deliveries.load_events,
+            *self.cleaner.source.deliveries.load_events,
         }  # A plain table's rows have no load.
         loads = known.intersection(row.load for row in self.found.stored)
-        names = cleaner_of(self.session).row_names(sorted(loads), self.ids) if loads else set()
+        names = self.cleaner.row_names(sorted(loads), self.ids) if loads else set()
         # A name without ` #` is the key that the row arrived with, which `may_return` rows share.
         return {name for name in names if name and (" #" in name or not self.found.may_return)}

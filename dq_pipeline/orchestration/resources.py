@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
@@ -11,12 +12,14 @@ from pydantic import Field, PrivateAttr
 from dq_pipeline.alerts.health import Problem, StepOutcome
 from dq_pipeline.checks.sensitive import without_quoted_cells
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.orchestration.erase import erase_from_instances, note_instance
 from dq_pipeline.orchestration.partitions import asked_for
 from dq_pipeline.orchestration.records import EventLogRecords
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.results import StageResult
 from dq_pipeline.run.session import Session, open_store
+from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Warehouse, WarehouseHeld, WarehouseUnavailable
 
@@ -72,10 +75,11 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
 
     @contextmanager
     def session(
-        self, project: Project, pipeline: Pipeline, run: dg.DagsterRun, retried: int
+        self, project: Project, pipeline: Pipeline, context: StepContext
     ) -> Iterator[Session]:
         """The pipeline stays held until the run ends, and its steps share one connection."""
         name, settings = pipeline.name, project.target.warehouse
+        run, retried, instance = context.run, context.retry_number, context.instance
         tags = {"pipeline": name, "run": run.run_id}
         try:
             if name not in self._held:
@@ -93,7 +97,9 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
                     project, pipeline, warehouse, run.run_id, confirm, full_refresh=full_refresh
                 )
                 asked = asked_for(run.tags) if pipeline.partitions else None
-                yield Session(project, pipeline, store, full_refresh=full_refresh, asked=asked)
+                note_instance(instance, project, store)
+                erase = partial(erase_from_instances, instance)
+                yield Session(project, pipeline, store, utc_now(), full_refresh, asked, erase)
             self._stores[name] = store
         except DqError as error:
             may_pass = isinstance(error, WarehouseUnavailable) and retried < settings.retries
@@ -122,7 +128,7 @@ def session_of(
     records = EventLogRecords(context.instance, project)
     resource.report_at_end(records, pipeline, context.run.run_id, outcome)
     try:
-        with resource.session(project, pipeline, context.run, context.retry_number) as session:
+        with resource.session(project, pipeline, context) as session:
             yield session
     except dg.RetryRequested:
         raise

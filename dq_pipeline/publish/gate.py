@@ -26,6 +26,8 @@ from dq_pipeline.warehouse.sql import column, sql
 
 _DEFAULT_QUARANTINE = Allowance(20, percent=True)
 _SMALL_TABLE = 100
+EMPTY_SOURCE = "accepted as empty"
+"""The state's entry for the version of the source that a person accepted with no rows."""
 
 
 class Refusal(NamedTuple):
@@ -90,7 +92,9 @@ class Gate:
         refusals = [Refusal(f"The blocking check {name} failed", why) for name, why in failed]
         if not self._changes:
             return results, refusals
+        # `dq accept` lets a source that has become empty take the published rows with it.
         had_rows = store.count(published_name(store)) > 0
+        had_rows &= store.state.recall(EMPTY_SOURCE) != publisher.source.version
         refusals += [
             *_too_many_rows_lost(
                 build.balance, publisher.held.by_checks, had_rows, self._max_quarantined
@@ -107,6 +111,7 @@ class Gate:
         built = self._changes or self._pending.build
         self._counted.note(self._store, "judged", built.lineage, built.version)
         if self._changes:
+            self._store.state.note(EMPTY_SOURCE, None)
             self._changes.commit(self._pending.build, self._inputs)
         else:
             self._store.state.remember()

@@ -7,8 +7,10 @@ from dq_pipeline.clean.decisions import DECISIONS
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.publish.gate import EMPTY_SOURCE
+from dq_pipeline.publish.record import JudgedBuild, published_name
 from dq_pipeline.run.session import Session, writing
-from dq_pipeline.sources.base import Source
+from dq_pipeline.sources.base import RawBuild, Source
 from dq_pipeline.sources.erased_keys import ERASED_KEYS
 from dq_pipeline.sources.partitions import UNDATED
 
@@ -20,9 +22,23 @@ def accept_changes(project: Project, pipeline: Pipeline) -> list[str]:
             accepted.append("the decisions that `decisions` has lost no longer apply")
         if session.store.accept_loss(ERASED_KEYS):
             accepted.append(f"the keys that `{ERASED_KEYS.name}` has lost can arrive again")
+        accepted += _accept_emptiness(session)
         if accepted:
             session.store.state.remember()
     return accepted
+
+
+def _accept_emptiness(session: Session) -> list[str]:
+    store, source = session.store, session.source
+    published = store.count(published_name(store)) if JudgedBuild.last(store) else 0
+    if not (published and session.pipeline.publishes and RawBuild.last(store)):
+        return []
+    if store.state.recall(EMPTY_SOURCE) == source.version or store.warehouse.count(
+        source.raw().rows.source
+    ):
+        return []
+    store.state.note(EMPTY_SOURCE, source.version)
+    return [f"the source has no rows, so the {published:,} published ones will be withdrawn"]
 
 
 def release(project: Project, pipeline: Pipeline, names: Sequence[str]) -> list[str]:

@@ -15,6 +15,20 @@ from dq_pipeline.warehouse.base import WarehouseUnavailable
 from dq_pipeline.warehouse.sql import NUMBERS, ColumnType, Relation, constant_rows
 
 
+def refuse_lost_digits(pipeline: Pipeline, source: Source) -> None:
+    """dq's times end at microseconds, so `dedupe` would take rows for copies that are not."""
+    if not (dedupe := pipeline.dedupe):
+        return
+    for name in (name for origin in source.origins for name in origin.finer_times()):
+        is_compared = not dedupe.latest or find_name(name, [*pipeline.key, dedupe.latest])
+        if is_compared and not find_name(name, dedupe.ignore):
+            problem = (
+                f"'{name}' has times that differ by less than a microsecond, which `dedupe` cannot "
+                "tell apart. Cast it to text in `source.query`."
+            )
+            raise DqError(str(YamlFile(pipeline.path).error(problem, "dedupe")))
+
+
 def try_repairs(pipeline: Pipeline, source: Source, lookups: Sequence[LookupTable]) -> None:
     repaired = {
         name: rules

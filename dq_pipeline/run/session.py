@@ -9,12 +9,13 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from dq_pipeline.clean.open_cells import Targets
-from dq_pipeline.clean.reader import key_column
+from dq_pipeline.clean.reader import conventions_in, key_column
 from dq_pipeline.clean.reference import Reference, read_references
 from dq_pipeline.clean.repairs.lookup import LookupTable
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import name_key
+from dq_pipeline.erase.redaction import Redaction
 from dq_pipeline.project.pipeline import OWN_TABLES, Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.sources.base import Source
@@ -121,6 +122,8 @@ class Session:
     full_refresh: bool = False
     asked: tuple[str, str] | None = None
     """The first and the last partition to take; None takes all."""
+    erase_elsewhere: Callable[["Session", Redaction], list[str]] = lambda session, redaction: []
+    """Erases texts from the orchestrator's storage, when a run finds that an erased key is back."""
 
     @property
     def is_run(self) -> bool:
@@ -137,6 +140,7 @@ class Session:
             key_column=lambda name: key_column(
                 pipeline, self.references, pipeline.column_names.get(name_key(name), name)
             ),
+            conventions_in=conventions_in,
             publishes=pipeline.publishes,
             is_run=self.is_run,
             recent=Recent(window.time, window.last, pipeline.timezone) if window else None,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from dq_pipeline.checks import history
@@ -14,6 +15,7 @@ from dq_pipeline.clean.held import build_held_rows, held_rows_are_current
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
+from dq_pipeline.erase.erasure import erase_returned, with_computed_keys
 from dq_pipeline.fill.grade import grades, outcomes
 from dq_pipeline.fill.record import FillsBuild
 from dq_pipeline.fill.stage import Filling, forget_fills
@@ -33,7 +35,7 @@ from dq_pipeline.run.builders import (
     review_of,
     scanner_of,
 )
-from dq_pipeline.run.preflight import try_repairs
+from dq_pipeline.run.preflight import refuse_lost_digits, try_repairs
 from dq_pipeline.run.results import Hold, StageResult
 from dq_pipeline.run.session import DuePartitions, Session
 from dq_pipeline.run.slices import ByPartition
@@ -117,15 +119,17 @@ def _load(session: Session) -> StageResult:
     pipeline, store, source = session.pipeline, session.store, session.source
     if not pipeline.publishes:
         return StageResult(pipeline)  # Its rows are checked where they stand.
+    refuse_lost_digits(pipeline, source)
     try_repairs(pipeline, source, session.lookups)
     wanted = Wanted(session.slices, session.full_refresh, bookmark_of(store))
     if (kept_for := pipeline.keep_superseded) is not None:
         cleaned = CleanBuild.last(store) or CleanBuild(columns={})
         wanted = wanted._replace(expire_before=session.now - kept_for, cleaned_at=cleaned.position)
     built = source.load(wanted)
+    notes = _erase_returned(session)
     admission_of(session).admit(session.slices)
     result = StageResult(
-        pipeline, table=source.stored_table(), counts={"new_rows": source.new_rows()}
+        pipeline, table=source.stored_table(), counts={"new_rows": source.new_rows()}, notes=notes
     )
     if result.table:
         files = {"files": built.files, "new_files": source.new_files()}
@@ -138,10 +142,21 @@ def _load(session: Session) -> StageResult:
 def _clean(session: Session) -> StageResult:
     with decisions_imported(session):
         built = _build_clean(session)
+        if notes := _erase_returned(session):
+            built = _build_clean(session)
+            _rerun_blocking_checks(session, ["raw"])
     review_of(session).clear_unused_parts()
     result = _result_of(session, built, built.table(session.store))
-    result.counts["new_rows"] = session.source.new_rows()
+    result.counts, result.notes = {"new_rows": session.source.new_rows()}, notes
     return result
+
+
+def _erase_returned(session: Session) -> dict[str, list[str]]:
+    """Returns the note for the run's summary, if there was anything to erase."""
+    elsewhere = partial(session.erase_elsewhere, session)
+    rows = erase_returned(session.project, session.pipeline, cleaner_of(session), elsewhere)
+    note = f"rows that turned out to have an erased key: {rows:,}. `dq erase` lists what is left"
+    return {"erased_again": [note]} if rows else {}
 
 
 def _build_clean(session: Session) -> CleanBuild:
@@ -259,8 +274,9 @@ def _reasons_to_wait(session: Session) -> Iterator[Refusal]:
         blocking |= _check_versions(session, stage, checks)
     yield from unpassed_checks(store, blocking)
     clean, cleaner = CleanBuild.last(store), cleaner_of(session)
-    is_current = clean and clean.is_current(store, cleaner.inputs())
-    if not (is_current and admission_of(session).is_done and held_rows_are_current(cleaner)):
+    is_current = bool(clean and clean.is_current(store, cleaner.inputs()))
+    is_current = is_current and admission_of(session).is_done and held_rows_are_current(cleaner)
+    if not is_current or with_computed_keys(pipeline, session.source):
         yield Refusal(f"{pipeline.name} is out of date. Materialize it first")
     fills = FillsBuild.last(store)
     if pipeline.open_columns and not (

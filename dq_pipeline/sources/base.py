@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.config.fingerprint import fingerprint
@@ -145,10 +145,13 @@ class Source(ABC):
     calendar: Calendar | None = None
     recent: Recent | None = None
     key_column: Callable[[str], KeyColumn] = lambda name: KeyColumn([name])
+    conventions_in: Callable[[str], Iterable[str]] = lambda text: ()
+    copy: ClassVar[str | None] = None
+    """The table in which dq keeps its copy of a source table's rows."""
 
     @cached_property
     def erased_keys(self) -> ErasedKeys:
-        return ErasedKeys(self.store, self.key_column)
+        return ErasedKeys(self.store, self.key_column, self.conventions_in)
 
     @property
     @abstractmethod
@@ -200,6 +203,11 @@ class Source(ABC):
     def own_columns(self) -> Columns:
         """The source's columns and their types, without the origin columns."""
         return self.to_check().columns
+
+    @property
+    def exact_types(self) -> Sequence[Sequence[str]]:
+        """Each column's name and engine type, where they can change within an `edition`."""
+        return []
 
     def any_rows(self) -> Relation:
         """The rows of `raw`, and those of deliveries that do not count."""
@@ -359,3 +367,10 @@ class DeliveredSource(Source):
     def _loaded_in_this_run(self) -> list[LoadEvent]:
         load_events = self.deliveries.load_events.values()
         return [event for event in load_events if event.run_id == self.store.run_id]
+
+
+def without_load(row_id: Sql) -> Sql:
+    """A row's id without the load id in front, if it has one."""
+    return sql(
+        "CASE WHEN SUBSTRING($id, 17, 1) = '-' THEN SUBSTRING($id, 18) ELSE $id END", id=row_id
+    )

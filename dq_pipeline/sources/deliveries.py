@@ -96,6 +96,8 @@ class Deliveries:
         self.erased: dict[str, int] = {}
         """By load id, the rows that have an erased key. Raw does not have them."""
         self.released: set[str] = set()
+        self.reread: dict[str, str] = {}
+        """By the load id of a reading that was replaced, that of the delivery's present one."""
         self._holds: dict[str, Reasons] = {}
         self._recorded_holds: dict[str, Reasons] = {}
         self._owners: dict[str, list[str]] = defaultdict(list)
@@ -112,7 +114,7 @@ class Deliveries:
 
     def at(self, position: int) -> "Deliveries":
         """The deliveries as they stood after the first `position` events."""
-        return Deliveries(self.events[:position], self.mode)
+        return Deliveries(self.events[:position], self.mode, self._ledger)
 
     def record(self, store: Store, file: str, status: str, **details: Any) -> None:
         """Note an event, which `save` stores."""
@@ -174,6 +176,10 @@ class Deliveries:
         """The name of the file that now holds this delivery, copies aside."""
         holders = (f for f in self._owners[load_id] if self.versions.get(f, [])[-1:] == [load_id])
         return next((file for file in holders if (file, load_id) not in self._copies), None)
+
+    def reading_of(self, content_hash: str) -> str | None:
+        """The load id under which these bytes count now, if they were ever loaded."""
+        return self._reading_of.get(content_hash)
 
     def is_unowned_copy(self, file: str) -> bool:
         """Whether the file was skipped as a copy of a file that has since been replaced."""
@@ -306,18 +312,42 @@ class Deliveries:
         self.erased.pop(load_id, None)
         self.expired.discard(load_id)
 
+    def _replace_reading(self, old: str, new: str) -> None:
+        """The same bytes were read otherwise. The new rows replace the old in all history."""
+        for loads in self.versions.values():
+            loads[:] = [new if load == old else load for load in loads]
+        self._copies = {(file, new if load == old else load) for file, load in self._copies}
+        self._owners[new] = self._owners.pop(old, [])
+        for marked in (self.unloaded, self.released, self._accepted):
+            marked.discard(new)
+            marked.update([new] if old in marked else ())
+        self.reread = {load: new if now == old else now for load, now in self.reread.items()}
+        self.reread[old] = new
+        self.reread.pop(new, None)
+        order = list(self.load_events)
+        order.insert(order.index(old) + 1, new)
+        self.load_events = {load: self.load_events[load] for load in order}
+
     def _deliver(self, event: LoadEvent, load_id: str) -> None:
         if event.status == "loaded":
             self._forget_deletions(load_id)
             self.load_events[load_id] = event
             self.abandoned.pop(load_id, None)
-        earlier = self.versions[event.file]
-        if event.status == "loaded" and earlier and reread_id(earlier[-1]) == load_id:
-            earlier.pop()  # `dq unload` must not bring the misreading back.
+        earlier = self._reading_of.get(event.content_hash, load_id)
+        # Only a second reading has the first one's arrival time.
+        first = self.load_events.get(earlier) if earlier != load_id else None
+        if (
+            first
+            and event.status == "loaded"
+            and event.loaded_at == first.loaded_at
+            and self._ledger is LOADS
+        ):
+            self._replace_reading(earlier, load_id)
         if event.status == "renamed" and (old_name := self.owner(load_id)):
             self.renamed[old_name] = event.file
             self.versions[event.file] += self.versions.pop(old_name)[:-1]
-        self.versions[event.file].append(load_id)
+        if self.versions[event.file][-1:] != [load_id] or event.status != "loaded":
+            self.versions[event.file].append(load_id)
         self._reading_of[event.content_hash] = load_id
         if event.status == "skipped":
             self._copies.add((event.file, load_id))
@@ -329,8 +359,3 @@ class Deliveries:
 def _by_number(name: str) -> tuple[str, str]:
     """An order in which export_9 comes before export_10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(40), name), name
-
-
-def reread_id(load_id: str) -> str:
-    """Raw is only appended to, so the new rows of the same bytes need an id of their own."""
-    return fingerprint(load_id, "read again")[:16]

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -13,7 +13,7 @@ from secrets import token_hex
 from typing import NamedTuple
 
 from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.config.names import find_name
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.state.ledger import Ledger, UserText, utc_now
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Relation, Sql, any_of, cast, column, in_query, joined_key, sql
@@ -36,6 +36,18 @@ class ErasedKey(NamedTuple):
 
 
 ERASED_KEYS = Ledger("dq_erased_keys", ErasedKey, UserText(), irreplaceable=True)
+
+
+class Convention(NamedTuple):
+    """What a column's cells in one delivery prove, such as its decimal mark or its day order."""
+
+    load_id: str
+    column_key: str
+    shown: str
+
+
+_CONVENTIONS = Ledger("dq_erased_conventions", Convention, UserText())
+"""What erased rows proved, so that the other rows are read as before."""
 
 
 class KeyColumn(NamedTuple):
@@ -144,6 +156,7 @@ class ErasedKeys:
 
     store: Store
     key_column: Callable[[str], KeyColumn]
+    conventions_in: Callable[[str], Iterable[str]]
 
     @property
     def version(self) -> str:
@@ -170,6 +183,23 @@ class ErasedKeys:
         names = json.dumps(key_columns)
         self.store.append(ERASED_KEYS, [ErasedKey(names, wanted.salt, d, utc_now()) for d in new])
         self.store.state.remember()
+
+    @property
+    def conventions(self) -> set[Convention]:
+        return set(self.store.read(_CONVENTIONS))
+
+    def keep_conventions_of(
+        self, load_id: str, columns: Iterable[tuple[str, Iterable[str | None]]]
+    ) -> None:
+        """Store what these cells prove, by header, before they are dropped."""
+        shown = {
+            Convention(load_id, name_key(header), convention)
+            for header, cells in columns
+            for cell in filter(None, cells)
+            for convention in self.conventions_in(cell)
+        }
+        if new := shown - self.conventions:
+            self.store.append(_CONVENTIONS, sorted(new))
 
     def among(self, header: Sequence[str], cells: Cells, lines: Sequence[str | None]) -> list[bool]:
         """For each of a file's rows, whether it is erased. `lines` has the unparsed ones' text."""

@@ -21,7 +21,7 @@ from dq_pipeline.sources.base import (
     Wanted,
     raw_name,
 )
-from dq_pipeline.sources.deliveries import Deliveries, reread_id
+from dq_pipeline.sources.deliveries import Deliveries
 from dq_pipeline.sources.formats.reading import open_sheet
 from dq_pipeline.sources.formats.sheet import STORED
 from dq_pipeline.sources.listing import find_files, fingerprint_files
@@ -77,8 +77,7 @@ class FileSource(DeliveredSource, Origin):
         )
 
     def published(self, bookmark: Bookmark | None) -> set[str]:
-        loads = super().published(bookmark)
-        return {*loads, *map(reread_id, loads)}
+        return {self.deliveries.reread.get(load, load) for load in super().published(bookmark)}
 
     def delivery_named(self, name: str) -> str:
         deliveries = self.deliveries
@@ -191,6 +190,7 @@ class FileSource(DeliveredSource, Origin):
             earlier
             for earlier in before
             if not (deliveries.is_held(earlier) or earlier in deliveries.unloaded)
+            and earlier not in deliveries.reread
         ]
         return (
             list(column_differences(self._header(sound[-1]), self._header(load))) if sound else []
@@ -204,7 +204,7 @@ class FileSource(DeliveredSource, Origin):
     def changes_since(self, baseline: Shape) -> list[str]:
         """Every file since the baseline counts, so a good file does not hide an odd one."""
         changes: dict[str, str] = {}
-        accepted = set(baseline["loads"])
+        accepted = {self.deliveries.reread.get(load, load) for load in baseline["loads"]}
         for load in self.deliveries.current():
             if load not in accepted:
                 for change in column_differences(baseline["columns"], self._header(load)):

@@ -1,6 +1,6 @@
 """Choosing the class of a source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.erased_keys import KeyColumn
@@ -19,17 +19,19 @@ def open_source(
     calendar: Calendar | None = None,
     *,
     key_column: Callable[[str], KeyColumn],
-    publishes: bool = False,
-    is_run: bool = False,
-    recent: Recent | None = None,
+    conventions_in: Callable[[str], Iterable[str]],
+    publishes: bool,
+    is_run: bool,
+    recent: Recent | None,
 ) -> Source:
+    given = store, settings, calendar, recent, key_column, conventions_in
     if settings.tables:
-        return TableSet(store, settings, recent=recent)
+        return TableSet(*given)
     if settings.files:
-        return FileSource(store, settings, calendar, key_column=key_column)
+        return FileSource(*given)
     if calendar and publishes:
-        return PartitionedTable(store, settings, calendar, key_column=key_column)
-    return TableSource(store, settings, calendar, recent, key_column, copies=publishes and is_run)
+        return PartitionedTable(*given)
+    return TableSource(*given, copies=publishes and is_run)
 
 
 def open_rows(store: Store, settings: SourceSettings) -> Source:

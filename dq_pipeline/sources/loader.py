@@ -19,7 +19,7 @@ from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import name_key
 from dq_pipeline.config.terminal import tracked
 from dq_pipeline.sources.base import RawBuild, raw_name
-from dq_pipeline.sources.deliveries import LOADS, Deliveries, LoadEvent, reread_id
+from dq_pipeline.sources.deliveries import LOADS, Deliveries, LoadEvent
 from dq_pipeline.sources.erased_keys import ErasedKeys
 from dq_pipeline.sources.formats.reading import open_sheet
 from dq_pipeline.sources.formats.sheet import Sheet, UnreadableFile
@@ -83,7 +83,7 @@ _READER = 2
 """Part of each file's signature. Raise it to have every file looked at again."""
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-_READ_AGAIN = "read again, in place of what an earlier release made of it"
+_READ_AGAIN = "read again, in place of an earlier reading of the same bytes"
 
 
 class _StillChanging(Exception):
@@ -222,14 +222,14 @@ class _Loader:
         deliveries.save(self._store)
 
     def _take(self, name: str, *, may_wait: bool) -> None:
-        file, options = self.files[name], self._given_options
+        file = self.files[name]
         before = self._deliveries.latest.get(name)
         record = partial(self._deliveries.record, self._store, name)
         try:
             stamp = file.stamp()
             signatures = _Signatures.of(stamp, self._source)
             seen = signatures.match(before, self._columns)
-            if before and seen and before.load_id not in self._missing:
+            if before and seen and self._present_id(before) not in self._missing:
                 return
 
             def confirm_finished() -> None:
@@ -240,11 +240,8 @@ class _Loader:
             confirm_finished()
             with file.fetched() as path:
                 content = content_hash(path)
-                # Other read options make other rows of the same bytes.
-                load_id = (fingerprint(content, options) if options else content)[:16]
+                load_id = self._deliveries.reading_of(content) or self._first_id(content)
                 delivery = _Delivery(path, name, load_id, confirm_finished)
-                if reread_id(load_id) in self._deliveries.load_events:
-                    delivery = delivery._replace(load_id=reread_id(load_id))
                 for outcome in self._outcomes(delivery, may_wait):
                     record(**{"signature": signatures.loaded, "content_hash": content} | outcome)
         except _StillChanging:
@@ -274,6 +271,13 @@ class _Loader:
         original = owner or deliveries.load_events[load_id].file
         return {"status": "skipped", "message": f"same content as {original}"}
 
+    def _first_id(self, content: str) -> str:
+        """A new delivery's load id, by which a run knows the rows that a killed one left."""
+        return (fingerprint(content, self._given_options) if self._given_options else content)[:16]
+
+    def _present_id(self, event: LoadEvent) -> str | None:
+        return self._deliveries.reread.get(event.load_id or "", event.load_id)
+
     def _outcomes(self, delivery: _Delivery, may_wait: bool) -> Iterator[dict[str, Any]]:
         """The events for one file. The caller must record each before asking for the next."""
         deliveries, load_id = self._deliveries, delivery.load_id
@@ -283,13 +287,18 @@ class _Loader:
             yield self._read(delivery, may_wait)
             return
         known["load_id"], first = load_id, deliveries.load_events[load_id]
-        if known["status"] == "skipped" or load_id not in self._outdated:
+        if known["status"] == "skipped" or self._is_read_as_asked(first):
             yield known
             return
         if known["status"] != "unchanged":
             yield known | {"signature": None}
-        if load_id not in deliveries.unloaded:  # Else it is looked at again when it counts again.
-            yield self._read_again(delivery, first)
+        yield self._read_again(delivery, first)
+
+    def _is_read_as_asked(self, reading: LoadEvent) -> bool:
+        """Whether this reader made the reading, with the present options."""
+        content, load_id = reading.content_hash or "", reading.load_id
+        is_outdated = load_id in self._outdated
+        return not is_outdated and load_id == self._first_id(content)
 
     def _read(self, delivery: _Delivery, may_wait: bool) -> dict[str, Any]:
         with self._opened(delivery) as sheet:
@@ -297,13 +306,33 @@ class _Loader:
             return self._loaded(delivery, sheet, utc_now())
 
     def _read_again(self, delivery: _Delivery, first: LoadEvent) -> dict[str, Any]:
-        """Replace an outdated reading. The delivery keeps its arrival time, and so its place."""
+        """Load a delivery again if it now reads otherwise. It keeps its arrival time and place."""
         with self._opened(delivery) as sheet:
-            if _reads_as_before(sheet, first):
+            if self._reads_as_stored(sheet, first):
                 return {"status": "unchanged", "load_id": delivery.load_id, **asdict(sheet.counts)}
-        again = delivery._replace(load_id=reread_id(delivery.load_id))
+        if delivery.load_id not in self._deliveries.expired:
+            self._refuse_erased_rows(delivery)
+        # Raw is only appended to, so the new rows of the same bytes need an id of their own.
+        again = delivery._replace(load_id=fingerprint(delivery.load_id, self._given_options)[:16])
         with self._opened(again) as sheet:
             return self._loaded(again, sheet, first.loaded_at) | {"message": _READ_AGAIN}
+
+    def _refuse_erased_rows(self, delivery: _Delivery) -> None:
+        """Another encoding or delimiter can spell an erased key so that it is not known again."""
+        if erased := self._deliveries.erased.get(delivery.load_id):
+            with self._opened(delivery) as sheet:
+                if self._writer.count_erased(sheet, delivery.load_id) < erased:
+                    raise UnreadableFile(
+                        f"{delivery.name}: with these read options, its erased rows would return. "
+                        "Delete them from the file."
+                    )
+
+    def _reads_as_stored(self, sheet: Sheet, reading: LoadEvent) -> bool:
+        load_id = reading.load_id or ""
+        if load_id in self._deliveries.lost or not _has_header(sheet, reading):
+            return False
+        self._save()
+        return self._writer.has_written(sheet, load_id, has_types=load_id not in self._outdated)
 
     def _opened(self, delivery: _Delivery) -> AbstractContextManager[Sheet]:
         return open_sheet(delivery.path, delivery.name, self._options, self._columns.names)
@@ -321,14 +350,14 @@ class _Loader:
         return {"status": "loaded", "loaded_at": at, **reading, **asdict(sheet.counts)}
 
     def _recover(self, delivery: _Delivery) -> None:
-        """Put a delivery back as it was first loaded, if this release reads it alike."""
+        """Put a delivery back as it was first loaded, if the file still reads alike."""
         path, name, load_id, confirm = delivery
         store, deliveries = self._store, self._deliveries
         first = deliveries.load_events[load_id]
         opened = partial(open_sheet, path, name, self._options, json.loads(first.header or "[]"))
-        if load_id in self._outdated:
+        if not self._is_read_as_asked(first):
             with opened() as sheet:
-                if not _reads_as_before(sheet, first):
+                if not _fits(sheet, first, load_id in self._outdated):
                     if (rows := self._missing.get(load_id, 0)) > 0:
                         del self._missing[load_id]
                         deliveries.record(store, name, "lost", load_id=load_id, row_count=rows)
@@ -346,18 +375,24 @@ class _Loader:
         deliveries = self._deliveries
         wanted = deliveries.expired.intersection(deliveries.current()) if deliveries.expired else ()
         for name, seen in list(deliveries.latest.items()) if wanted else ():
-            if seen.load_id in wanted and seen.load_id in deliveries.expired and name in self.files:
+            load_id = self._present_id(seen) or ""
+            if load_id in wanted and load_id in deliveries.expired and name in self.files:
                 with self.files[name].fetched() as path:
                     if content_hash(path) == seen.content_hash:
-                        self._recover(_Delivery(path, name, seen.load_id, lambda: None))
+                        self._recover(_Delivery(path, name, load_id, lambda: None))
 
     def _promote_copies(self, names: list[str]) -> None:
         """Content counts while any file holds it, so a copy takes over from its original."""
         deliveries = self._deliveries
         for name in names if deliveries.mode == "replace" else ():
             if deliveries.is_unowned_copy(name) and (seen := deliveries.latest[name]).load_id:
-                same = {key: getattr(seen, key) for key in ("load_id", "content_hash", "signature")}
-                deliveries.record(self._store, name, "restored", **same)
+                load_id = self._present_id(seen) or ""
+                same = {"load_id": load_id, "content_hash": seen.content_hash}
+                is_read = self._is_read_as_asked(deliveries.load_events[load_id])
+                signature = seen.signature if is_read else None
+                deliveries.record(self._store, name, "restored", **same, signature=signature)
+                if not is_read:
+                    self._take(name, may_wait=False)
 
     def _record_abandoned(self) -> None:
         deliveries = self._deliveries
@@ -383,14 +418,17 @@ class _Loader:
         )
 
 
-def _reads_as_before(sheet: Sheet, reading: LoadEvent) -> bool:
-    """Whether an older reader, which ignored types and merged cells, made the same rows."""
+def _has_header(sheet: Sheet, reading: LoadEvent) -> bool:
+    before = json.loads(reading.header or "[]")
+    return list(map(name_key, before)) == list(map(name_key, sheet.header))
+
+
+def _fits(sheet: Sheet, reading: LoadEvent, is_outdated: bool) -> bool:
+    """Whether the file gives as many rows under the same header. Older readers ignored types."""
     rows = 0
     for chunk in sheet.chunks:
-        if chunk.stored is not None:
+        if is_outdated and chunk.stored is not None:
             return False
         rows += len(chunk.lines)
-    before, now = (
-        list(map(name_key, h)) for h in (json.loads(reading.header or "[]"), sheet.header)
-    )
-    return (rows, now) == (reading.row_count, before) and not sheet.has_merged_cells
+    has_merges = is_outdated and sheet.has_merged_cells
+    return rows == reading.row_count and _has_header(sheet, reading) and not has_merges

@@ -1,7 +1,7 @@
 """A table as a whole: its columns, when it was last written, and what earlier runs saw of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -65,6 +65,10 @@ class Origin(ABC):
     def changes_in(self, load: str) -> list[str]:
         """How a delivery's columns differ from those of the one before."""
         raise DqError("Only files come in deliveries.")
+
+    def finer_times(self) -> Iterable[str]:
+        """The columns with different times that are equal to the microsecond."""
+        return ()
 
     @property
     def label(self) -> str:
@@ -131,6 +135,19 @@ class TableOrigin(Origin):
     def changes_since(self, baseline: Shape) -> list[str]:
         return list(column_differences(baseline["columns"], self.shape["columns"]))
 
+    def finer_times(self) -> Iterator[str]:
+        warehouse = self.store.warehouse
+        merged = "COUNT(DISTINCT $time) > COUNT(DISTINCT CAST($time AS TIMESTAMP))"
+        for found in self._columns:
+            if found.engine_type in warehouse.nanosecond_types:
+                time = exp.Column(this=identifier(found.name, exact=True))
+                if warehouse.value(select({"merged": sql(merged, time=time)}, self._stored_rows)):
+                    yield found.name
+
+    @property
+    def _stored_rows(self) -> Sql:
+        return self.table
+
     def last_write(self, now: datetime) -> Write:
         if self.statistics.written_at:
             return Write(self.statistics.written_at, "since the last write")
@@ -194,6 +211,10 @@ class QueryOrigin(TableOrigin):
     @cached_property
     def statistics(self) -> TableStatistics:
         return TableStatistics()
+
+    @property
+    def _stored_rows(self) -> Sql:
+        return self._query
 
     @cached_property
     def _columns(self) -> list[StoredColumn]:

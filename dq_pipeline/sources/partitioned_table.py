@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from math import ceil
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
-from dq_pipeline.config.names import find_name
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.sources.base import (
     Bookmark,
     DeliveredSource,
@@ -14,6 +15,7 @@ from dq_pipeline.sources.base import (
     Totals,
     Wanted,
     is_row_of,
+    without_load,
 )
 from dq_pipeline.sources.deliveries import LOADS, Deliveries, LoadEvent
 from dq_pipeline.sources.origin import ROW_ID, with_row_ids
@@ -46,16 +48,14 @@ _LOAD = "_dq_load"
 _PARTITION = "_dq_partition"
 _ADDED: Columns = {ROW_ID: "text", _LOAD: "text"}
 
-
-def _content(row_id: Sql) -> Sql:
-    """A row's id without the load id in front, if it has one."""
-    return sql(
-        "CASE WHEN SUBSTRING($id, 17, 1) = '-' THEN SUBSTRING($id, 18) ELSE $id END", id=row_id
-    )
+_RUNS_TO_COMPARE_ALL = 30
+_TYPES = "copied types"
 
 
 class PartitionedTable(DeliveredSource, LiveSource):
     """A copy stays until a later one has been published, so a held partition keeps its rows."""
+
+    copy = COPIED_ROWS
 
     @cached_property
     def deliveries(self) -> Deliveries:
@@ -70,11 +70,13 @@ class PartitionedTable(DeliveredSource, LiveSource):
         if last and store.state.recall("copied by") == store.run_id:
             return last
         columns = self.origins[0].rows.columns
-        self._prepare_table(columns, wanted.published)
-        partitions = {UNDATED, *wanted.partitions}
+        is_altered = self._prepare_table(columns, wanted.published)
+        partitions = {UNDATED, *wanted.partitions, *self._next_to_compare(wanted.partitions)}
         # A table that has been published is never published in part.
         renewed = not (last and last.inputs == self._inputs() and last.columns == columns)
-        if wanted.full_refresh or (renewed and (wanted.published or self.deliveries.events)):
+        if wanted.full_refresh or (
+            (renewed or is_altered) and (wanted.published or self.deliveries.events)
+        ):
             partitions = set(self._calendar.places)
         elif not self.deliveries.events:
             partitions.add(EARLIER)
@@ -84,8 +86,9 @@ class PartitionedTable(DeliveredSource, LiveSource):
             # Copy a partition's published rows first, so they stay if its full copy is held.
             if known and (first := [key for key in batch if key not in self.deliveries.latest]):
                 self._copy(first, among=known)
-            new_rows += self._copy(batch)
+            new_rows += self._copy(batch, again=is_altered)
         store.state.note("copied by", store.run_id)
+        store.state.note(_TYPES, self._live_types)
         build = RawBuild(columns=columns, new_rows=new_rows)
         with Changeset(store, last) as changes:
             return changes.commit(build, self._inputs())
@@ -100,6 +103,10 @@ class PartitionedTable(DeliveredSource, LiveSource):
         chosen = is_in(column(_LOAD), self.deliveries.current() if slices is None else slices)
         stored = self.store.relation(COPIED_ROWS, {**columns, **_ADDED}).where(chosen)
         return as_raw(Relation(self.origins[0].rows.label, stored.source, columns), column(_LOAD))
+
+    @property
+    def exact_types(self) -> Sequence[Sequence[str]]:
+        return self.store.state.recall(_TYPES) or []
 
     def totals(self) -> Totals:
         deliveries = self.deliveries
@@ -122,7 +129,8 @@ class PartitionedTable(DeliveredSource, LiveSource):
         if (known := self._published_otherwise(bookmark)) is None:
             return super().published(bookmark)
         copied = select(
-            {ROW_ID: _content(column(ROW_ID)), _LOAD: column(_LOAD)}, self.store.table(COPIED_ROWS)
+            {ROW_ID: without_load(column(ROW_ID)), _LOAD: column(_LOAD)},
+            self.store.table(COPIED_ROWS),
         )
         loads = select({_LOAD: column(_LOAD)}, copied).distinct()
         with_new_rows = self.store.warehouse.rows(
@@ -137,7 +145,7 @@ class PartitionedTable(DeliveredSource, LiveSource):
         store, was_let_in = self.store, is_row_of(bookmark.held).not_()
         tables = filter(store.has, (f"judged_{store.pipeline}", "quarantine", "duplicates"))
         known = [
-            select({ROW_ID: _content(column("_row"))}, store.table(name)).where(was_let_in)
+            select({ROW_ID: without_load(column("_row"))}, store.table(name)).where(was_let_in)
             for name in tables
         ]
         return union_all(known) if known else None
@@ -158,38 +166,74 @@ class PartitionedTable(DeliveredSource, LiveSource):
     def _inputs(self) -> Inputs:
         return Inputs(settings={"the partitions": self._rule, "the copies": self.edition})
 
-    def _prepare_table(self, columns: Columns, published: Bookmark | None) -> None:
-        """Keep the table of copies if it still fits the source and is whole, or else empty it."""
-        store = self.store
-        stored = (
-            {stored.name: stored.type for stored in store.columns(COPIED_ROWS)}
-            if store.has(COPIED_ROWS)
-            else {}
-        )
+    def _prepare_table(self, columns: Columns, published: Bookmark | None) -> bool:
+        """Keep the table of copies if it still fits the source and is whole, or else empty it.
+
+        Returns whether the columns have changed since the last load. Equal rows then prove nothing,
+        as a copy may have their cells rounded or under another name.
+        """
+        store, live = self.store, self.origins[0].rows
+        found = store.columns(COPIED_ROWS) if store.has(COPIED_ROWS) else []
+        stored = {copied.name: copied.type for copied in found}
         kinds = {name: stored.get(find_name(name, stored) or "") for name in columns}
         fits = all(kinds[name] in (None, kind) for name, kind in columns.items())
         is_ours = stored and store.state.recall("copied as") == self._rule
         if is_ours and fits and self._drop_unused(published):
-            self._add_columns(stored, [name for name in columns if not kinds[name]])
-            return
+            if is_altered := self.exact_types != self._live_types:
+                self._retype(stored)
+            return is_altered
         store.state.remember(**{"copied as": None})
         store.drop(COPIES.name)
-        live = self.origins[0].rows
-        added = {name: cast(None, kind) for name, kind in _ADDED.items()}
+        own = {name: cast(None, kind) for name, kind in _ADDED.items()}
         store.create_as(
-            COPIED_ROWS, select(live.all_columns() | added, live.source).where(sql("FALSE"))
+            COPIED_ROWS, select(live.all_columns() | own, live.source).where(sql("FALSE"))
         )
         store.state.remember(**{"copied as": self._rule})
         vars(self).pop("deliveries", None)
+        return False
 
-    def _add_columns(self, stored: Columns, names: Sequence[str]) -> None:
-        """Add the columns by a query, since dq cannot name every type that a source may have."""
-        if not names:
-            return
-        copies, live = self.store.relation(COPIED_ROWS, stored), self.origins[0].rows.only(names)
-        wider = select(copies.all_columns("t") | live.all_columns("s"), copies.source)
-        left_join(wider, live.where(sql("FALSE")).source, "s", sql("TRUE"))
-        self.store.create_as(COPIED_ROWS, wider)
+    @property
+    def _live_types(self) -> list[list[str]]:
+        return [list(pair) for pair in self.origins[0].shape["columns"].items()]
+
+    def _retype(self, stored: Columns) -> None:
+        """Give the copies the source's present columns and types, and keep the columns it has lost.
+
+        That is done by a query, since dq cannot name every type that a source may have. A new
+        column that the pipeline lists as an old one's other name starts with the old one's cells.
+        """
+        store, live = self.store, self.origins[0].rows
+
+        def listed_name(name: str) -> str:
+            return store.column_names.get(name_key(name), name)
+
+        gone = [name for name in stored if not find_name(name, live.columns)]
+        renamed = {(listed_name(name), stored[name]): name for name in gone}
+        cells = {name: column(name) for name in gone}
+        for name, kind in live.columns.items():
+            if old := find_name(name, stored) or renamed.get((listed_name(name), kind)):
+                cells[name] = column(old)
+        with Changeset(store) as changes:
+            kept = changes.scratch("copies", select(cells, store.table(COPIED_ROWS)))
+            types = select(live.all_columns("s") | {n: column(n, "t") for n in gone}, kept)
+            left_join(types, live.source, "s", sql("TRUE"))
+            store.drop(COPIED_ROWS)  # BigQuery does not replace a clustered table.
+            store.create_as(COPIED_ROWS, types.where(sql("FALSE")))
+            columns = {name: live.columns.get(name) or stored[name] for name in cells}
+            store.patch(COPIED_ROWS, Patch(columns, select({n: column(n) for n in cells}, kept)))
+
+    def _next_to_compare(self, partitions: Sequence[str]) -> list[str]:
+        """A run of the latest partition also compares the next few old ones with their copies."""
+        calendar, state = self._calendar, self.store.state
+        copied = (key for key in self.deliveries.latest if key in calendar.places)
+        older = calendar.in_order([key for key in copied if key not in (*partitions, UNDATED)])
+        if not (older and any(map(calendar.is_open, partitions))):
+            return []
+        done = calendar.places.get(state.recall("compared up to"), calendar.places[older[-1]])
+        turn = sorted(older, key=lambda key: calendar.places[key] <= done)
+        share = turn[: ceil(len(older) / _RUNS_TO_COMPARE_ALL)]
+        state.note("compared up to", share[-1])
+        return share
 
     def _drop_unused(self, published: Bookmark | None) -> bool:
         """Delete the copies that nothing needs. Returns whether the others have all their rows."""
@@ -212,8 +256,10 @@ class PartitionedTable(DeliveredSource, LiveSource):
         counted = sql("SELECT part, COUNT(*) FROM $labelled AS e GROUP BY 1", labelled=labelled)
         return dict(self.store.warehouse.rows(counted))
 
-    def _copy(self, partitions: Collection[str], among: Sql | None = None) -> int:
-        """Copy the partitions that changed, and return the number of new rows.
+    def _copy(
+        self, partitions: Collection[str], among: Sql | None = None, *, again: bool = False
+    ) -> int:
+        """Copy the partitions that changed, or all `again`, and return the number of new rows.
 
         The source is read once, so the rows that are compared are the rows that are kept.
         """
@@ -233,11 +279,14 @@ class PartitionedTable(DeliveredSource, LiveSource):
                 key: (0, "") for key in partitions if key in deliveries.latest or key in erased
             }
             contents |= {key: (rows, fingerprint(rows, checksum)) for key, rows, checksum in found}
-            loads, position = {}, len(deliveries.events)
+            loads, position = dict[str, str](), len(deliveries.events)
             for key, (rows, content) in sorted(contents.items()):
                 if left_out := erased.get(key, 0):
                     rows, content = rows + left_out, fingerprint(content, left_out)
-                if key not in deliveries.latest or deliveries.latest[key].content_hash != content:
+                if (latest := deliveries.latest.get(key)) and latest.content_hash == content:
+                    if again:  # It stays the same delivery, so it keeps its verdicts.
+                        loads[key] = latest.load_id or ""
+                else:
                     loads[key] = fingerprint(key, content, position)[:16]
                     details = {"load_id": loads[key], "content_hash": content, "row_count": rows}
                     deliveries.record(store, key, "loaded", **details)
@@ -254,7 +303,7 @@ class PartitionedTable(DeliveredSource, LiveSource):
                 for load in deliveries.at(position).current()
                 if self.partition_of(load) in loads
             ]
-            known = select({ROW_ID: _content(column(ROW_ID))}, store.table(COPIED_ROWS))
+            known = select({ROW_ID: without_load(column(ROW_ID))}, store.table(COPIED_ROWS))
             known = known.where(is_in(column(_LOAD), copied))
             new = changed.where(has_key_in([ROW_ID], "t", known).not_())
             new_rows = store.warehouse.count(new.source)
@@ -263,8 +312,9 @@ class PartitionedTable(DeliveredSource, LiveSource):
                 ROW_ID: concat([load, "-", column(ROW_ID)]),
                 _LOAD: load,
             }
-            store.patch(
-                COPIED_ROWS, Patch({**live.columns, **_ADDED}, select(outputs, changed.source))
-            )
+            added, stale = select(outputs, changed.source), None
+            if again:
+                stale = changes.upload("stale", {_LOAD: "text"}, zip(loads.values()))
+            store.patch(COPIED_ROWS, Patch({**live.columns, **_ADDED}, added, stale, [_LOAD]))
         deliveries.save(store)  # After the rows: the next run deletes those that it does not know.
         return new_rows

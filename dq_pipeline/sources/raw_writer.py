@@ -1,9 +1,10 @@
 """Appending files to the raw table, each whole or not at all."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from hashlib import sha256
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -13,8 +14,9 @@ from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import ORIGIN_COLUMNS, raw_name
 from dq_pipeline.sources.erased_keys import ErasedKeys
 from dq_pipeline.sources.formats.sheet import CHUNK_BYTES, STORED, Chunk, Sheet
+from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.state.store import Store
-from dq_pipeline.warehouse.sql import Columns, ColumnType
+from dq_pipeline.warehouse.sql import Columns, ColumnType, column, literal, select
 
 Arrays = list[pa.Array]
 
@@ -49,7 +51,7 @@ class RawWriter:
             data_names, names = names, self._ensure_columns([*sheet.header, STORED])
             read = (c._replace(cells=[*c.cells, self._marks(c, data_names)]) for c in sheet.chunks)
         written = RowCounts()
-        chunks = self._not_erased(sheet.header, _with_origin(read, file, load_id, at), written)
+        chunks = self._not_erased(sheet, load_id, _with_origin(read, file, load_id, at), written)
         first = list(islice(chunks, 2))
         if len(first) < 2:
             confirm()
@@ -63,6 +65,34 @@ class RawWriter:
         self._bytes = CHUNK_BYTES
         return written
 
+    def has_written(self, sheet: Sheet, load_id: str, *, has_types: bool) -> bool:
+        """Whether the load's rows in raw are the sheet's. Without `has_types`, it marked none."""
+        store, read = self._store, sha256()
+
+        def noting_types(chunk: Chunk) -> Chunk:
+            if chunk.stored is not None and not has_types:
+                read.update(b"has types")
+            return chunk
+
+        chunks = _with_origin(map(noting_types, sheet.chunks), "", load_id, utc_now())
+        for arrays in self._not_erased(sheet, load_id, chunks, RowCounts()):
+            *cells, ids, _, lines, _, _, unparsed = (array.to_pylist() for array in arrays)
+            for row in zip(*cells, ids, lines, unparsed, strict=True):
+                read.update(repr(row).encode())
+        stored = sha256()
+        names = [*self._ensure_columns(sheet.header), "_row", "_line", "_unparsed"]
+        rows = select({name: column(name) for name in names}, store.table(self._name))
+        query = rows.where(column("_load").eq(literal(load_id))).order_by(column("_row"))
+        for batch in store.warehouse.batches(query):
+            for row in batch:
+                stored.update(repr(row).encode())
+        return read.digest() == stored.digest()
+
+    def count_erased(self, sheet: Sheet, load_id: str) -> int:
+        counts, chunks = RowCounts(), _with_origin(sheet.chunks, "", load_id, utc_now())
+        deque(self._not_erased(sheet, load_id, chunks, counts), maxlen=0)
+        return counts.erased
+
     def flush(self) -> None:
         for names, chunks in self._waiting.items():
             with self._store.appending(self._name, raw_columns(names)) as staged:
@@ -72,13 +102,18 @@ class RawWriter:
         self._bytes = 0
 
     def _not_erased(
-        self, header: list[str], chunks: Iterator[Arrays], written: RowCounts
+        self, sheet: Sheet, load_id: str, chunks: Iterator[Arrays], written: RowCounts
     ) -> Iterator[Arrays]:
         """Erased rows never reach the warehouse, whose history would keep them."""
         for arrays in chunks:
             written.read += len(arrays[0])
             if self._erased_keys.filters:
-                erased = self._are_erased(header, arrays)
+                erased = self._are_erased(sheet.header, arrays)
+                if any(erased) and not sheet.is_typed:
+                    cells = (array.filter(pa.array(erased)).to_pylist() for array in arrays)
+                    self._erased_keys.keep_conventions_of(
+                        load_id, zip(sheet.header, cells, strict=False)
+                    )
                 written.erased += sum(erased)
                 kept = pc.invert(pa.array(erased, pa.bool_()))
                 arrays = [array.filter(kept) for array in arrays]

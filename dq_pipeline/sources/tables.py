@@ -76,6 +76,8 @@ class LiveSource(Source):
 
 @dataclass
 class TableSource(LiveSource):
+    copy = SNAPSHOT
+
     copies: bool = False
     """Whether to read a copy. A run that publishes does, so it publishes the rows it checked."""
 
@@ -150,6 +152,7 @@ class TableSource(LiveSource):
 
     def erase(self, rows: Mapping[str, Collection[str]]) -> None:
         delete_rows(self.store, SNAPSHOT, ROW_ID, rows.get("", ()))
+        self.store.state.remember(**{"copied by": None})  # A run that erases must count again.
 
     def _copy(self) -> Relation | None:
         return self._snapshot() if self.copies else None

@@ -37,7 +37,7 @@ _ADDED_COLUMNS: Mapping[str, Columns] = {
     "dq_answers": {"reason": "text"},
     "dq_verdicts": {"bar": "float"},
     "dq_audit": {"round_number": "integer", "clock": "float"},
-    "dq_spellings": {"currency": "text"},
+    "dq_spellings": {"currency": "text", "convention": "text"},
     "dq_slice_results": {"summary": "text"},
 }
 _REPLACED_FILLERS, _REPLACED_JUDGES = {"builtin", "local"}, {"builtin"}

@@ -148,6 +148,8 @@ class Warehouse(ABC):
     quantiles_need_a_window: ClassVar[bool] = False
     quantiles_take_a_window: ClassVar[bool] = True
     """An engine whose quantiles take no window must define `dq_map` and `dq_float_at`."""
+    nanosecond_types: ClassVar[Sequence[str]] = ()
+    """The types of time that lose digits when dq reads them."""
     seconds_between_writes: ClassVar[float] = 5.0
     keeps_deleted_rows: ClassVar[str | None] = "the warehouse's own history"
     """Where rows last after `purge_deleted_rows`, in words."""

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -33,7 +34,19 @@ from dq_pipeline.warehouse.base import (
     prefixed_schema,
 )
 from dq_pipeline.warehouse.spool import SPOOL_FILESYSTEM
-from dq_pipeline.warehouse.sql import Columns, ColumnType, Sql, identifier, literal, sql
+from dq_pipeline.warehouse.sql import (
+    Columns,
+    ColumnType,
+    Sql,
+    all_of,
+    any_of,
+    column,
+    identifier,
+    literal,
+    select,
+    sql,
+    table,
+)
 from dq_pipeline.warehouse.text_sql import NOT_TITLE_CASE
 
 _MAX_BITS = 500_000_000
@@ -71,6 +84,7 @@ class DuckDB(Warehouse):
     scans_are_billed = False
     scans_are_cheap = True
     commits_together = True
+    nanosecond_types = ("TIMESTAMP_NS",)
     seconds_between_writes = 0.0
     keeps_deleted_rows = None
     functions: ClassVar[Mapping[str, str]] = {
@@ -208,7 +222,7 @@ class DuckDB(Warehouse):
             for file in leftovers:
                 file.unlink(missing_ok=True)
             self.execute(f"ATTACH {self.render(literal(str(copy)))} AS dq_copy")
-            self.execute(f"COPY FROM DATABASE {name} TO dq_copy")
+            self._copy_database(name)
             self.execute("DETACH dq_copy")
             shutil.copymode(path, copy)
             copy.replace(path)  # The old file is still locked, so no write to it is lost.
@@ -217,6 +231,56 @@ class DuckDB(Warehouse):
             for file in leftovers:
                 file.unlink(missing_ok=True)
         return path
+
+    def _copy_database(self, name: str) -> None:
+        """DuckDB's own copy inserts a table at once, which a foreign key to itself refuses."""
+        keys = self.rows(
+            """SELECT schema_name, table_name, referenced_table, constraint_column_names,
+              referenced_column_names FROM duckdb_constraints()
+            WHERE constraint_type = 'FOREIGN KEY' AND database_name = CURRENT_DATABASE()"""
+        )
+        if not any(child == parent for _, child, parent, _, _ in keys):
+            self.execute(f"COPY FROM DATABASE {name} TO dq_copy")
+            return
+        self.execute(f"COPY FROM DATABASE {name} TO dq_copy (SCHEMA)")
+        listed = self.rows(
+            """SELECT table_schema, table_name, LIST(column_name ORDER BY ordinal_position)
+            FROM information_schema.columns JOIN information_schema.tables
+              USING (table_catalog, table_schema, table_name)
+            WHERE table_catalog = CURRENT_DATABASE() AND table_type = 'BASE TABLE'
+              AND is_generated = 'NEVER' GROUP BY 1, 2"""
+        )
+        columns = {(schema, table): names for schema, table, names in listed}
+        parents = {
+            place: [(key[0], key[2]) for key in keys if key[:2] == place and key[1] != key[2]]
+            for place in columns
+        }
+        for place in TopologicalSorter(parents).static_order():
+            own_keys = [key[3:] for key in keys if key[:2] == place and key[1] == key[2]]
+            self._copy_table(*place, columns[place], own_keys)
+
+    def _copy_table(self, schema: str, name: str, columns: list[str], own_keys: list[Row]) -> None:
+        """Copy the rows in rounds, each row after those that it refers to."""
+        old, new = table(schema, name), table(schema, name)
+        new.set("catalog", identifier("dq_copy"))
+        rows = select({stored: column(stored, "t") for stored in columns}, old)
+        if not own_keys:
+            self.insert(new, columns, rows)
+            return
+        self.execute("CREATE OR REPLACE TEMP TABLE dq_copied (id BIGINT)")
+        is_ready = [sql("t.rowid NOT IN (SELECT id FROM dq_copied)")]
+        for referring, referred in own_keys:
+            pairs = zip(referring, referred, strict=True)
+            same = all_of(column(theirs, "p").eq(column(ours, "t")) for ours, theirs in pairs)
+            nulls = (sql("$part IS NULL", part=column(ours, "t")) for ours in referring)
+            has_parent = sql("EXISTS (SELECT 1 FROM $new AS p WHERE $same)", new=new, same=same)
+            is_ready.append(any_of([*nulls, has_parent]))
+        ready = self.render(select({"id": sql("t.rowid")}, old).where(all_of(is_ready)))
+        while self.value(f"CREATE OR REPLACE TEMP TABLE dq_ready AS {ready}"):
+            self.insert(new, columns, rows.where(sql("t.rowid IN (SELECT id FROM dq_ready)")))
+            self.execute("INSERT INTO dq_copied FROM dq_ready")
+        # Any row that is left makes DuckDB raise, so the old file stays.
+        self.insert(new, columns, rows.where(is_ready[0]))
 
     def load_parquet(self, table: exp.Table, file: Path, columns: Columns) -> None:
         self.insert(
