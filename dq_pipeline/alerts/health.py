@@ -110,8 +110,8 @@ def _without_cells(error: BaseException) -> str:
         if isinstance(cause, WarehouseError) and not isinstance(cause, WarehouseUnavailable):
             own_words = str(error).partition(str(cause))[0] if str(cause) in str(error) else ""
             return f"{own_words}the warehouse refused a statement; {_SEE_THE_RUN}"
-        if isinstance(cause, ValueError):  # A value could not be read.
-            without_value = re.sub(r"'.*'", "'…'", str(error), flags=re.DOTALL)
+        without_value, quoted = re.subn(r"'.*'", "'…'", str(error), flags=re.DOTALL)
+        if isinstance(cause, ValueError) and quoted:  # A value could not be read.
             return f"{without_value.removesuffix('.')}; {_SEE_THE_RUN}"[:_LONGEST_DETAIL]
     return str(error)[:_LONGEST_DETAIL]
 

@@ -1,6 +1,7 @@
 """Checks of loading and cleaning that a pipeline gets without asking."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
@@ -51,7 +52,9 @@ class FilesReadable(Check):
             return listed
         names = ", ".join(name for name, _ in loaded.failures[:_LISTED])
         summary = f"files that cannot be read: {len(causes):,} ({names})"
-        return replace(listed, summary=summary, detail=listed.summary)
+        lines = (re.match(rf"{re.escape(name)}:\d+", cause) for name, cause in loaded.failures)
+        places = [line[0] for line in lines if line][:_LISTED]
+        return replace(listed, summary=summary, detail=listed.summary, places=places)
 
 
 class ColumnsPresent(Check):

@@ -33,7 +33,7 @@ from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.results import StageResult
 from dq_pipeline.run.session import Session
-from dq_pipeline.run.stages import RunStep, build, build_view, check
+from dq_pipeline.run.stages import RunStep, build, build_view, check, follow_up
 from dq_pipeline.state.records import Stage
 
 Event = (
@@ -161,6 +161,7 @@ class PipelineAssets:
                     result = check(session, stage, checks)
                 else:
                     result = build(session, step, checks)
+                outcome.results = result.results
                 metadata = asset_metadata(session, step, result) if result.is_built else None
                 # Asking for the cost is a statement, so a step that read no data does not ask.
                 scans = stage in ("raw", "clean", "judged") or result.is_new
@@ -173,6 +174,8 @@ class PipelineAssets:
                 yield from self._shown(
                     context, session, key, result, outcome, cost, is_last_to_check
                 )
+                if not isinstance(step, Place):
+                    follow_up(session, step, result)
             if result.error:
                 raise failure(result.error)
 
@@ -196,7 +199,7 @@ class PipelineAssets:
         """Show a stage's checks in Dagster, and pass its result on to alerts and to the command."""
         chosen = {check_key.name for check_key in context.selected_asset_check_keys}
         collect(result)
-        outcome.results, outcome.tokens = result.results, result.counts.get("tokens", 0)
+        outcome.tokens = result.counts.get("tokens", 0)
         outcome.held = None if result.holds is None else list(map(str, result.holds))
         outcome.bytes_scanned = cost.get("bytes_scanned", 0)
         yield from check_events(context.instance, key, result, chosen, cost)

@@ -60,8 +60,9 @@ class RowFinder:
             # New rows can change which rows a `repair` doubts.
             if item.kind == REPAIR or not (last := before.get((item.origin, item.subject))):
                 return ()
-            is_merged = merged and subject_id(item.pipeline, item.subject) in merged
-            is_same = last.row_count == item.row_count and not is_merged
+            if merged and subject_id(item.pipeline, item.subject) in merged:
+                return ()  # It was sent with its variants' rows.
+            is_same = last.row_count == item.row_count
             return last.rows if is_same or len(last.rows) >= MOST_ROWS else ()
 
         items = [item._replace(rows=known_rows(item)) for item in items]

@@ -60,9 +60,15 @@ def build(session: Session, stage: RunStep, checks: Sequence[Check] | None = Non
         result.holds = _holds(session.source)
     if result.is_built and stage == ("judged" if pipeline.publishes else "results"):
         result.blocked_partitions = _finish_partitions(session)
-    for name in pipeline.views if result.blocked_partitions else ():
-        build_view(session, name)  # The run fails here, before the views' own steps.
     return _with_partitions(session, result)
+
+
+def follow_up(session: Session, stage: RunStep, result: StageResult) -> None:
+    """Call this once the result is reported, so that a fault here cannot hide a publish."""
+    if stage == "judged" and result.is_built:
+        review_of(session).send_quarantine()
+    for name in session.pipeline.views if result.blocked_partitions else ():
+        build_view(session, name)  # The run fails here, before the views' own steps.
 
 
 def check(
@@ -96,7 +102,8 @@ def steps_of(pipeline: Pipeline) -> list[RunStep]:
 def build_all(pipeline: Pipeline, new_session: Callable[[], Session]) -> Iterator[StageResult]:
     """Build every stage and view, without Dagster, until one is blocked or refused."""
     for step in steps_of(pipeline):
-        yield (result := build(new_session(), step))
+        yield (result := build(session := new_session(), step))
+        follow_up(session, step, result)
         if result.is_blocked or result.error:
             return
     yield from (build_view(new_session(), name) for name in pipeline.views)
@@ -252,7 +259,6 @@ def _pass_gate(session: Session) -> StageResult | None:
         store.cluster(raw_name(store), ["_load"])
         store.cluster(pipeline.name, ["_row"])
         store.cluster(table.label, [*filter(None, [time]), "_row"])
-    review_of(session).send_quarantine()
     result.results, result.counts = results, {**built.balance._asdict(), "filled": built.filled}
     return result
 

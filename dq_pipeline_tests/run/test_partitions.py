@@ -312,3 +312,10 @@ def test_a_day_that_fails_only_once_the_earlier_days_are_recorded_is_held(bench)
     bench.pipeline(f"{settings}{RULE}\nchecks: [row_count: {{fail: anomaly, block: true}}]")
     deliver(bench, 4, rows=3)
     assert run(bench, "--partition", f"{day(-10)}..{day(4)}") == (1, 1400, 3)
+
+
+def test_a_view_that_fails_beside_a_held_day_does_not_hide_the_publish(bench):
+    partitioned(bench, RULE + "\nviews: {odd: SELECT missing FROM judged_t}")
+    deliver(bench, 0)
+    deliver(bench, 1, "")
+    assert run(bench, "--partition", f"{day(0)}..{day(1)}") == (1, 2, 2)

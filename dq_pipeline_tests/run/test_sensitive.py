@@ -5,6 +5,7 @@ import pytest
 from dq_pipeline.review.service import Cell, open_reviews
 from dq_pipeline_tests.leaks import files_with, tables_with
 from dq_pipeline_tests.reports import report
+from dq_pipeline_tests.workbench import finding
 
 SECRETS = ("secret", "987654")
 CSV = """
@@ -106,3 +107,10 @@ def test_the_report_and_the_ci_files_show_none_of_its_cells(bench):
         assert "email_pattern" in text and "salary_max" in text and "old" in text, name
         assert not any(secret in text for secret in (*SECRETS, "987,654")), name
     assert "(sensitive)" in written["report"].partition("Examples of failing rows")[2]
+
+
+def test_an_unreadable_file_is_reported_with_its_line_and_no_cell(bench):
+    bench.pipeline("columns: {email: {sensitive: true}}", "email,n\nbo@x.org,1\n")
+    bench.write("in/b.csv", 'email,n\ncy@x.org,2\n"ada@x.org,3\n')
+    message = finding(bench.attempt(), "files_readable")[1]
+    assert "See in/b.csv:3" in message and "ada@" not in message
