@@ -24,7 +24,7 @@ def refuse_lost_digits(pipeline: Pipeline, source: Source) -> None:
         if is_compared and not find_name(name, dedupe.ignore):
             problem = (
                 f"'{name}' has times that differ by less than a microsecond, which `dedupe` cannot "
-                "tell apart. Cast it to text in `source.query`."
+                "tell apart. Read a view that casts it to text."
             )
             raise DqError(str(YamlFile(pipeline.path).error(problem, "dedupe")))
 

@@ -141,12 +141,8 @@ class TableOrigin(Origin):
         for found in self._columns:
             if found.engine_type in warehouse.nanosecond_types:
                 time = exp.Column(this=identifier(found.name, exact=True))
-                if warehouse.value(select({"merged": sql(merged, time=time)}, self._stored_rows)):
+                if warehouse.value(select({"merged": sql(merged, time=time)}, self.table)):
                     yield found.name
-
-    @property
-    def _stored_rows(self) -> Sql:
-        return self.table
 
     def last_write(self, now: datetime) -> Write:
         if self.statistics.written_at:
@@ -212,9 +208,14 @@ class QueryOrigin(TableOrigin):
     def statistics(self) -> TableStatistics:
         return TableStatistics()
 
-    @property
-    def _stored_rows(self) -> Sql:
-        return self._query
+    def finer_times(self) -> Iterator[str]:
+        """The query reads its tables as dq does, so the digits are lost before it sees them."""
+        query = exp.Paren(this=user_sql.query(str(self.place), self.dialect))
+        for _, written in (
+            user_sql.tables_in(query) if self.store.warehouse.nanosecond_types else ()
+        ):
+            names = TableOrigin(self.store, written).finer_times()
+            yield from (name for name in names if find_name(name, self.rows.columns))
 
     @cached_property
     def _columns(self) -> list[StoredColumn]:

@@ -111,6 +111,6 @@ def test_the_report_and_the_ci_files_show_none_of_its_cells(bench):
 
 def test_an_unreadable_file_is_reported_with_its_line_and_no_cell(bench):
     bench.pipeline("columns: {email: {sensitive: true}}", "email,n\nbo@x.org,1\n")
-    bench.write("in/b.csv", 'email,n\ncy@x.org,2\n"ada@x.org,3\n')
+    bench.write("in/b.csv", "email,n\nç@x.org,2\n".encode() + b"ada@x.org\xff,3\n")
     message = finding(bench.attempt(), "files_readable")[1]
     assert "See in/b.csv:3" in message and "ada@" not in message

@@ -161,12 +161,14 @@ def test_a_wide_file_is_deduped(on_both):
 
 
 def test_times_that_only_nanoseconds_tell_apart_are_not_deduped(bench):
-    bench.pipeline("dedupe: true", source="{table: events}")
     events(
         bench, "seen TIMESTAMP_NS", "('2025-01-01 10:00:00')", "('2025-01-01 10:00:00.000000001')"
     )
-    assert "'seen' has times that differ by less than a microsecond" in bench.attempt().errors[0]
-    bench.pipeline("dedupe: true", source="{query: SELECT CAST(seen AS TEXT) AS seen FROM events}")
+    for source in ("{table: events}", "{query: SELECT seen FROM events}"):
+        bench.pipeline("dedupe: true", source=source)
+        assert "'seen' has times that differ by less than a" in bench.attempt().errors[0]
+    bench.sql("CREATE VIEW as_text AS SELECT CAST(seen AS TEXT) AS seen FROM events")
+    bench.pipeline("dedupe: true", source="{table: as_text}")
     assert bench.run().as_json()["published"] == 2
 
 

@@ -110,5 +110,6 @@ class Table(Model):
     """Whether dq has read a decimal comma in it. Erasing that row changes nothing."""
 
     def expected(self):
-        self.has_comma |= any("," in row.amount for row in self.rows if row.id not in self.erased)
-        return self.tables([(row, number(row.amount, self.has_comma)) for row in self.rows])
+        rows = [row for row in self.rows if row.id not in self.erased]
+        self.has_comma |= any("," in row.amount for row in rows)
+        return self.tables([(row, number(row.amount, self.has_comma)) for row in rows])

@@ -48,7 +48,9 @@ class History(RuleBasedStateMachine):
         self.is_partitioned, self.city, self.killed_at = False, "city", None
 
     def row(self, id, amount, city="Oslo", **more):
-        return Row(f"note{next(self.serials):04}", id, amount, city, **more)
+        """No two rows have the same unreadable text, so a mend is for one row."""
+        serial = f"{next(self.serials):04}"
+        return Row(f"note{serial}", id, amount.replace("ten", f"ten{serial}"), city, **more)
 
     def pipeline(self, source, partitions, latest, **more):
         return {
