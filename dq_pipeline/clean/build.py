@@ -38,7 +38,7 @@ from dq_pipeline.clean.reference import Reference
 from dq_pipeline.clean.repairs.lookup import LookupTable
 from dq_pipeline.clean.repairs.steps import StepInputs, repair_steps
 from dq_pipeline.clean.settings import LOADED_AT, Cleaning, RepairRules
-from dq_pipeline.clean.spellings import Evidence, ReadingChanged, read_spellings
+from dq_pipeline.clean.spellings import Evidence, ReadingChanged, erased_currencies, read_spellings
 from dq_pipeline.clean.step import Step
 from dq_pipeline.clean.typed import Typing
 from dq_pipeline.config.fingerprint import fingerprint
@@ -85,6 +85,7 @@ class Cleaner:
                 raw.names, raw.rows.columns, self.source.exact_types
             ),
             "the source": self.source.edition,
+            "the currencies of erased rows": fingerprint(erased_currencies(self.source)),
         }
         data = {"the deliveries": self.source.version, **rules.data}
         return Inputs(settings=rules.settings | of_source, data=data)
@@ -433,8 +434,10 @@ class Cleaner:
         key, dedupe = self.settings.key, self.settings.dedupe
         drops_copies = bool(dedupe and not dedupe.latest)
         mends = Mends(mended, self._raw, self._fields, key, self.settings.timezone, drops_copies)
+        if dedupe and drops_copies:
+            return mends.with_copies(self.store.warehouse, dedupe.ignore)
         if dedupe or not (mended and key):
-            return mends  # A mend also applies to the copies and versions of its row.
+            return mends  # A mend also applies to the versions of its row.
         return mends.without_shared(self.store.warehouse)
 
     @cached_property

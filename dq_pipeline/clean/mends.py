@@ -1,6 +1,7 @@
 """Mends: single cells that reviewers have set. The corrections file wins over them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -30,11 +31,13 @@ from dq_pipeline.warehouse.sql import (
     concat,
     has_key_in,
     is_in,
+    joined_key,
+    looked_up,
     select,
     sql,
     union_all,
 )
-from dq_pipeline.warehouse.text_sql import folded, trimmed
+from dq_pipeline.warehouse.text_sql import as_folded, folded, trimmed
 from dq_pipeline.warehouse.value_sql import cast_beside
 
 ROW_NAME, _EXACT_NAME = "_dq_row_name", "_dq_exact_name"
@@ -170,6 +173,34 @@ class Mends(Overlay):
             shared |= {(name_key(name), row, given) for row, given in warehouse.rows(query)}
         return replace(self, decided=[mend for mend in self.decided if mend.cell not in shared])
 
+    def with_copies(self, warehouse: Warehouse, ignored: Sequence[str]) -> "Mends":
+        """Repeat each mend that names its row by its cells, for copies with other spellings."""
+        by_cells = [mend for mend in self.decided if _DIGEST_MARK in mend.row_name]
+        if not by_cells:
+            return self
+        compared = [f for f in self.fields if f.type != "other" and not find_name(f.name, ignored)]
+        content = sql("dq_md5($cells)", cells=joined_key(map(_as_compared, compared)))
+        listings = (
+            select(
+                {"name": column(_EXACT_NAME), "content": content},
+                given_rows(self.raw, self.fields, key).source,
+            )
+            for key in dict.fromkeys([(), tuple(self.key)])
+        )
+        pairs = sql(
+            """SELECT DISTINCT m.name, c.name AS other FROM $rows AS m
+            JOIN $rows AS c ON c.content = m.content WHERE $is_mended ORDER BY 1, 2""",
+            rows=union_all(listings),
+            is_mended=is_in(column("name", "m"), sorted({mend.row_name for mend in by_cells})),
+        )
+        copies = defaultdict(list)
+        for name, other in warehouse.rows(pairs):
+            copies[name].append(other)
+        repeated = (m._replace(row_name=name) for m in by_cells for name in copies[m.row_name])
+        # A copy's own mend wins.
+        by_cell = {mend.cell: mend for mend in (*repeated, *self.decided)}
+        return replace(self, decided=list(by_cell.values()))
+
     @cached_property
     def columns(self) -> list[str]:
         return sorted({mend.column_name for mend in self.entries})
@@ -231,6 +262,13 @@ class Mends(Overlay):
                 evidence=column("evidence", alias),
                 joins=[Join(mended, alias, row.eq(column("_row", "t")))],
             )
+
+
+def _as_compared(field: Field) -> Sql:
+    """A given cell without its case, accents and spacing, and after `aliases`."""
+    text = folded(sql("COALESCE($text, '')", text=column(given_name(field.name))))
+    aliases = {as_folded(alias): as_folded(value) for alias, value in field.rules.aliases.items()}
+    return sql("COALESCE($meant, $text)", meant=looked_up(text, aliases), text=text)
 
 
 def as_stored(reader: Reader, typed: str, *, is_shown: bool) -> str:

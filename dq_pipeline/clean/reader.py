@@ -28,7 +28,7 @@ IN_DOUBT = "doubt"
 
 def conventions_in(text: str) -> Iterator[str]:
     """What the text proves, whichever type its column has."""
-    return filter(None, [numbers.decimal_mark(text), times.day_order(text)])
+    return filter(None, [numbers.decimal_mark(text), times.day_order(text), numbers.currency(text)])
 
 
 @dataclass

@@ -3,6 +3,7 @@
 This is why every engine folds and parses alike.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from sqlglot import exp
 
 from dq_pipeline.clean import times
 from dq_pipeline.clean.layout import Field, prepared_rows
+from dq_pipeline.clean.numbers import CURRENCY
 from dq_pipeline.clean.reader import IN_DOUBT
 from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.sources.base import Raw, Source
@@ -46,6 +48,13 @@ class CurrencySign(NamedTuple):
 
 
 Currencies = set[CurrencySign]
+
+
+def erased_currencies(source: Source) -> list[tuple[str, str]]:
+    """The `name_key` and sign of each currency that erased rows had in deliveries that count."""
+    signs = [c for c in source.erased_keys.conventions if re.fullmatch(CURRENCY, c.shown)]
+    counting = {"", *source.deliveries.current()} if signs else set()
+    return sorted({(key, sign) for load, key, sign in signs if load in counting})
 
 
 class ReadingChanged(Exception):
@@ -103,6 +112,8 @@ class Evidence:
     known: Collection[Convention] = ()
     """From erased rows and, if pooled, from the built deliveries that stay."""
     built_with: Collection[Convention] = ()
+    currencies: Collection[tuple[str, str]] = ()
+    """See `erased_currencies`."""
 
     @classmethod
     def of(cls, source: Source, *, with_built: bool) -> "Evidence":
@@ -119,7 +130,7 @@ class Evidence:
             built = {Convention(load, name_key(name), shown) for load, name, shown in rows}
         current = set(source.deliveries.current()) if built else set()
         staying = {convention for convention in built if convention.load_id in current}
-        return cls(is_pooled, erased | staying, erased | built)
+        return cls(is_pooled, erased | staying, erased | built, erased_currencies(source))
 
     def file_of(self, load: str) -> str:
         return "" if self.is_pooled else load
@@ -211,7 +222,7 @@ def read_spellings(
                 [_pointed(f, cells[f.name], None if evidence.is_pooled else files) for f in numeric]
             )
         kept = _kept_currencies(changes) if survey.currencies else set()
-        mixed = mixed_columns(kept | survey.currencies)
+        mixed = mixed_columns(kept | survey.currencies | survey.erased_currencies)
         table = changes.upload(
             work_table, SPELLINGS.columns, noted(_spellings(read, found, mixed, evidence))
         )
@@ -302,6 +313,11 @@ class _Survey:
         for load, key, shown in evidence.known:
             if field := by_key.get(key):
                 self._learn(field, load, shown)
+        self.erased_currencies = {
+            CurrencySign(by_key[key].name, "", sign)
+            for key, sign in evidence.currencies
+            if key in by_key
+        }
 
     def take(self, queries: list[Sql]) -> None:
         # Each may list thousands of deliveries, and BigQuery refuses a statement of 1 MB.

@@ -128,7 +128,7 @@ def _load(session: Session) -> StageResult:
         return StageResult(pipeline)  # Its rows are checked where they stand.
     refuse_lost_digits(pipeline, source)
     try_repairs(pipeline, source, session.lookups)
-    wanted = Wanted(session.slices, session.full_refresh, bookmark_of(store))
+    wanted = Wanted(session.slices, session.full_refresh, bookmark_of(store), key=pipeline.key)
     if (kept_for := pipeline.keep_superseded) is not None:
         cleaned = CleanBuild.last(store) or CleanBuild(columns={})
         wanted = wanted._replace(expire_before=session.now - kept_for, cleaned_at=cleaned.position)

@@ -126,6 +126,7 @@ class Wanted(NamedTuple):
     """Deliveries that were superseded by then may be deleted."""
     cleaned_at: int = 0
     """The source's position when the clean table was built."""
+    key: Sequence[str] = ()
 
 
 class Bookmark(NamedTuple):

@@ -39,7 +39,7 @@ ERASED_KEYS = Ledger("dq_erased_keys", ErasedKey, UserText(), irreplaceable=True
 
 
 class Convention(NamedTuple):
-    """What a column's cells in one delivery prove, such as its decimal mark or its day order."""
+    """What a column's cells in one delivery prove, such as its decimal mark or a currency."""
 
     load_id: str
     column_key: str

@@ -305,11 +305,12 @@ class DatedRows:
             dated=bucket(moment, starts),
         )
 
-    def counts(self, partitions: Collection[str]) -> dict[str, int]:
+    def counts(self, partitions: Collection[str], where: Sql | None = None) -> dict[str, int]:
         """The row count of each of these partitions. Empty partitions are left out."""
         counts: dict[str, int] = {}
         for batch in self.calendar.batches(partitions):
             labelled = select({"part": self.partition(batch)}, self.rows(batch).source)
+            labelled = labelled.where(where) if where else labelled
             query = sql("SELECT part, COUNT(*) FROM $rows AS r GROUP BY 1", rows=labelled)
             counts.update(self.origin.store.warehouse.rows(query))
         return counts

@@ -87,6 +87,9 @@ class PartitionedTable(DeliveredSource, LiveSource):
             if known and (first := [key for key in batch if key not in self.deliveries.latest]):
                 self._copy(first, among=known)
             new_rows += self._copy(batch, again=is_altered)
+        while new_rows and (left := self._left_by_rows(partitions, wanted.key)):
+            partitions |= left
+            new_rows += sum(map(self._copy, self._calendar.batches(left)))
         store.state.note("copied by", store.run_id)
         store.state.note(_TYPES, self._live_types)
         build = RawBuild(columns=columns, new_rows=new_rows)
@@ -234,6 +237,38 @@ class PartitionedTable(DeliveredSource, LiveSource):
         share = turn[: ceil(len(older) / _RUNS_TO_COMPARE_ALL)]
         state.note("compared up to", share[-1])
         return share
+
+    def _left_by_rows(self, taken: Collection[str], key: Sequence[str]) -> set[str]:
+        """The other partitions that have lost rows, which may be the rows that were just copied."""
+        dated, latest = self.dated, self.deliveries.latest
+        others = {name: event for name, event in latest.items() if name not in taken}
+        if not (dated and others):
+            return set()
+        copied = {name: event.row_count or 0 for name, event in others.items()}
+        if self.store.warehouse.scans_are_billed:
+            total = self.origins[0].statistics.rows
+            if total is None or total >= sum(event.row_count or 0 for event in latest.values()):
+                return set()
+        elif has_key := self._has_a_new_key(key):
+            counted = "SELECT $load, COUNT(*) FROM $copies AS t WHERE $has_key GROUP BY 1"
+            copies = self.store.table(COPIED_ROWS)
+            query = sql(counted, load=column(_LOAD), copies=copies, has_key=has_key)
+            rows: dict[str | None, int] = dict(self.store.warehouse.rows(query))
+            copied = {name: rows[e.load_id] for name, e in others.items() if e.load_id in rows}
+            present = dated.counts(copied, has_key)
+            return {name for name in copied if present.get(name, 0) < copied[name]}
+        present = dated.counts(copied)
+        return {name for name in copied if present.get(name, 0) < copied[name]}
+
+    def _has_a_new_key(self, key: Sequence[str]) -> Sql | None:
+        """SQL for whether a row has a key that this run has copied. None without such columns."""
+        columns, listed = self.origins[0].rows.columns, self.store.column_names
+        names = [name for name in columns if find_name(listed.get(name_key(name), name), key)]
+        if not key or len(names) != len(key):
+            return None
+        loads = [event.load_id for event in self._loaded_in_this_run()]
+        new = select({name: column(name) for name in names}, self.store.table(COPIED_ROWS))
+        return has_key_in(names, "t", new.where(is_in(column(_LOAD), loads)))
 
     def _drop_unused(self, published: Bookmark | None) -> bool:
         """Delete the copies that nothing needs. Returns whether the others have all their rows."""

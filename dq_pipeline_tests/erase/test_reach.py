@@ -147,3 +147,15 @@ def test_a_new_encoding_does_not_bring_an_erased_row_back(bench):
     bench.pipeline("key: id", source="{files: 'in/*', encoding: cp1251}")
     assert "its erased rows would return" in finding(bench.attempt(), "files_readable")[1]
     assert bench.sql("SELECT id FROM raw_t") == [("b2",)]
+
+
+def test_a_column_still_mixes_currencies_after_an_erasure(bench):
+    bench.pipeline("key: id\ncolumns: {price: {type: decimal}}", "id,price\n1,$5\n2,7\n")
+    bench.write("in/b.csv", "id,price\n3,€6\n4,8\n")
+    bench.run()
+    erase(bench, 3)
+    bench.run()
+    assert bench.published("id") == [("2",), ("4",)]
+    bench.dq("unload", "t", "b.csv")
+    bench.run()
+    assert bench.published("id") == [("1",), ("2",)]

@@ -294,6 +294,20 @@ def test_a_mended_row_keeps_its_copies_out(bench):
     assert towns(bench) == [("Madrid", "review"), ("ver", "source")]
 
 
+def test_a_mended_row_without_a_key_keeps_its_copies_out(bench):
+    settings = f"{TOWNS.removeprefix('key: id')}dedupe: {{ignore: sent}}"
+    bench.pipeline(settings, "id,town,who,sent\n1,ver,Ann,May\n1,VER, ÁNN,June\n2,ver,Bob,May\n")
+    bench.run()
+    [asked] = items(bench)
+    [ann] = [row for row in asked.rows if row.cells["id"] == "1"]
+    answer_row(bench, asked, ann.name, "town", "Madrid")
+    bench.run()
+    bench.write("in/b.csv", "id,town,who,sent\n1,Ver,ann,July\n")
+    for full_refresh in (False, True):
+        bench.run(full_refresh=full_refresh)
+        assert towns(bench) == [("Madrid", "review"), ("ver", "source")]
+
+
 def test_a_text_is_not_both_a_placeholder_and_a_spelling_of_a_value(bench):
     bench.pipeline(f"{TOWNS}scan: true", "id,town\n1,N/A\n2,Madrid\n")
     bench.target(filler={"type": "scripted", "otherwise": "Toledo"})

@@ -194,3 +194,15 @@ def test_columns_that_swap_names_keep_an_accepted_partition(bench):
     events(bench, "day DATE, note TEXT, b TEXT, a TEXT", *rows)
     bench.attempt()
     assert bench.sql("SELECT a, b FROM judged_t") == [("y", "x")] * 2
+
+
+@pytest.mark.parametrize("key", ["", "key: id\n"])
+def test_a_row_whose_time_moves_is_published_once(on_both, key):
+    on_both.pipeline(BY_DAY + key + "columns: {id: {type: integer}}", source="{table: events}")
+    events(on_both, "id INT, day DATE", *(f"({n}, '{day(n)}')" for n in (1, 2, 3, 4)))
+    on_both.run()
+    on_both.sql(f"UPDATE events SET day = '{day(4)}' WHERE id = 2")
+    if key:  # Another row takes its place, so the old partition's count stays.
+        on_both.sql(f"INSERT INTO events VALUES (5, '{day(2)}')")
+    on_both.run(partition=str(day(4)))
+    assert on_both.sql("SELECT CAST(day AS TEXT) FROM judged_t WHERE id = 2") == [(str(day(4)),)]

@@ -48,6 +48,8 @@ class Model:
     """Amounts, by id."""
     mends: dict[str, int] = field(default_factory=dict)
     """Amounts, by note."""
+    decided: dict[str, str] = field(default_factory=dict)
+    """Cities, by spelling."""
 
     def tables(self, rows):
         """`rows` pairs each row that counts with its amount as read, the latest last."""
@@ -62,7 +64,9 @@ class Model:
             elif amount is None:
                 tables.quarantined[row.note] += 1
             else:
-                tables.published[row.note, row.id, amount, row.city] += 1
+                tables.published[
+                    row.note, row.id, amount, self.decided.get(row.city, row.city)
+                ] += 1
         return tables
 
 

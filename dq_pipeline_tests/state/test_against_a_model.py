@@ -21,9 +21,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from dq_pipeline.review.service import open_reviews
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline_tests import faults
-from dq_pipeline_tests.review.test_review_decisions import mend
+from dq_pipeline_tests.review.test_review_decisions import items, mend
 from dq_pipeline_tests.state.model import Delivery, Files, Row, Table, Tables
 from dq_pipeline_tests.workbench import Workbench
 
@@ -46,6 +47,7 @@ class History(RuleBasedStateMachine):
         super().__init__()
         self.bench, self.serials = bench, count(1)
         self.is_partitioned, self.city, self.killed_at = False, "city", None
+        self.amount_type = "decimal"
 
     def row(self, id, amount, city="Oslo", **more):
         """No two rows have the same unreadable text, so a mend is for one row."""
@@ -59,7 +61,7 @@ class History(RuleBasedStateMachine):
             "key": "id",
             "corrections": "fixes.csv",
             "max_quarantined": "100%",
-            "columns": {"id": {"type": "integer"}, "amount": {"type": "decimal"}},
+            "columns": {"id": {"type": "integer"}, "amount": {"type": self.amount_type}},
             **({"dedupe": {"latest": latest}} if self.model.dedupes else {}),
             **({"partitions": partitions} if self.is_partitioned else {}),
             **more,
@@ -90,11 +92,18 @@ class History(RuleBasedStateMachine):
         self.city = {"city": "City", "City": "city"}[self.city]
 
     @rule()
+    def retype_a_column(self):
+        self.amount_type = {"decimal": "float", "float": "decimal"}[self.amount_type]
+
+    @rule()
     def switch_partitions(self):
         self.is_partitioned = self.model.is_partitioned = not self.is_partitioned
 
     @invariant()
     def run(self):
+        self.play()
+
+    def play(self):
         bench = self.bench
         bench.write("t.yaml", json.dumps(self.settings_now()))
         fixes = "".join(f"{id},{amount},phoned\n" for id, amount in self.model.corrections.items())
@@ -107,7 +116,8 @@ class History(RuleBasedStateMachine):
             name: Counter(note for (note,) in bench.sql(f"SELECT note FROM {name}"))
             for name in ["quarantine", *["duplicates"] * self.model.dedupes]
         }
-        published = Counter(bench.sql(f"SELECT note, id, amount, {self.city} FROM judged_t"))
+        rows = bench.sql(f"SELECT note, id, amount, {self.city} FROM judged_t")
+        published = Counter((note, id, Decimal(str(n)), city) for note, id, n, city in rows)
         found = Tables(published, moved["quarantine"], moved.get("duplicates", Counter()))
         assert found == self.model.expected()
 
@@ -115,15 +125,15 @@ class History(RuleBasedStateMachine):
 class OfFiles(History):
     @initialize(dedupes=st.booleans())
     def begin(self, dedupes):
-        self.model, self.options, self.expiry = Files(dedupes), {}, {}
-        self.send(f"first_{DAYS[0]}.csv", 0, [self.row(100, "1"), self.row(101, "2")])
+        self.model, self.options, self.expiry, self.listed = Files(dedupes), {}, {}, {}
+        self.send(f"first_{DAYS[0]}.csv", 0, [self.row(100, "1"), self.row(101, "2", "Narnia")])
 
     def settings_now(self):
         partitions = {"every": "day", "start": str(DAYS[0]), "file_name": "*_%Y-%m-%d.csv"}
         source = {"files": "in/*", **self.options}
         written = self.pipeline(source, partitions, "_loaded_at", **self.expiry)
         check = {"not_null": {"per": "delivery", "fail": 0, "block": True}}
-        written["columns"][self.city] = {"also_named": ["town"], "checks": [check]}
+        written["columns"][self.city] = {"also_named": ["town"], "checks": [check], **self.listed}
         return written
 
     def send(self, name, day, rows, header="city"):
@@ -137,7 +147,7 @@ class OfFiles(History):
         day=st.integers(0, 2),
         cells=st.lists(CELLS, min_size=2, max_size=2),
         first=st.tuples(
-            IDS, st.sampled_from(["12,50", "3"]), st.sampled_from(["Bodø", "Rio", None])
+            IDS, st.sampled_from(["12,50", "3"]), st.sampled_from(["Bodø", "Narnia", None])
         ),
         header=st.sampled_from(["city", "CITY", "town"]),
         killed_at=st.sampled_from([None, None, None, 25, 60, 110]),
@@ -181,6 +191,16 @@ class OfFiles(History):
         said = self.bench.dq("accept", "t", name)
         assert said.exit_code == 0, said.output
         self.model.held()[name].is_accepted = True
+
+    @precondition(lambda self: not self.listed)
+    @rule()
+    def decide(self):
+        self.listed = {"values": ["Oslo", "Bodø"], "standardize": True}
+        self.play()
+        [asked] = [item for item in items(self.bench) if item.kind == "spelling"]
+        with open_reviews(self.bench.project, write=True) as reviews:
+            reviews.decide(asked.item_id, "correct", "Oslo", "a reviewer")
+        self.model.decided["Narnia"] = "Oslo"
 
     @rule(option=st.sampled_from([{}, {"delimiter": ";"}, {"encoding": "utf-8"}]))
     def set_a_read_option(self, option):
