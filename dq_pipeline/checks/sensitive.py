@@ -37,16 +37,17 @@ def mentions(texts: Iterable[str], sensitive: Collection[str]) -> bool:
     return bool(sensitive) and any(map(pattern.search, texts))
 
 
-def reads_sensitive(check: Check, sensitive: Collection[str]) -> bool:
+def reads_any(check: Check, names: Collection[str]) -> bool:
+    """Whether the check may read a column with one of these `name_key`s."""
     settings = check.model_dump(exclude={"name", "description", "where"}, warnings=False)
-    return mentions([check.subject or "", *_texts_in(settings)], sensitive)
+    return mentions([check.subject or "", *_texts_in(settings)], names)
 
 
 def without_sensitive(check: Check, result: Result, sensitive: Collection[str]) -> Result:
     """Takes out of a result each value, example and chart that may be a sensitive cell."""
     if not sensitive:
         return result
-    is_read = reads_sensitive(check, sensitive)
+    is_read = reads_any(check, sensitive)
     if is_read and check.gives_a_cell:
         outcome = "is not shown" if result.passed else "breaks its limit"
         return Result(result.status, f"{check.label} {outcome}", rows=result.rows)

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlglot import exp
 
+from dq_pipeline.clean.arrival import Arrival
 from dq_pipeline.clean.cells import CLEAN_CHANGE_COLUMNS, CLEAN_CHANGES, change_log, row_ids
 from dq_pipeline.clean.common import CommonSpellings, SpellingCounts
 from dq_pipeline.clean.corrections import (
@@ -30,14 +31,20 @@ from dq_pipeline.clean.derive import (
     emptied_rows,
     why_placeholders_rebuild,
 )
-from dq_pipeline.clean.layout import Field, headers_of, lay_out, traced_columns
+from dq_pipeline.clean.layout import (
+    Field,
+    headers_of,
+    lay_out,
+    traced_columns,
+    with_upstream_provenance,
+)
 from dq_pipeline.clean.mends import ROW_NAME, Mends, all_names, given_rows, named_apart
 from dq_pipeline.clean.open_cells import DISPUTES, Targets
 from dq_pipeline.clean.record import JOURNAL, JOURNAL_COLUMNS, CleanBuild, row_list
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.clean.repairs.lookup import LookupTable
 from dq_pipeline.clean.repairs.steps import StepInputs, repair_steps
-from dq_pipeline.clean.settings import LOADED_AT, Cleaning, RepairRules
+from dq_pipeline.clean.settings import LOADED_AT, PARTITION, Cleaning, RepairRules
 from dq_pipeline.clean.spellings import Evidence, ReadingChanged, erased_currencies, read_spellings
 from dq_pipeline.clean.step import Step
 from dq_pipeline.clean.typed import Typing
@@ -102,8 +109,8 @@ class Cleaner:
             settings.model_dump(include=set(Cleaning.model_fields) - {"columns", "corrections"}),
             {name: rules.model_dump(include=shaping) for name, rules in columns},
             sorted(self.optional),
-            self._orders_by_partition and self.source.calendar and self.source.calendar.settings,
-            self._orders_by_partition and self.source.deliveries.renamed,
+            self._reads_partitions and self.source.calendar and self.source.calendar.settings,
+            self._reads_partitions and self.source.deliveries.renamed,
         )
         corrected = self._corrections and self._corrections.columns
         data = {name: version for step in self._steps for name, version in step.data().items()}
@@ -243,6 +250,7 @@ class Cleaner:
         )
         return CleanBuild(
             columns=derived.rows.columns,
+            fields=[field.name for field in self._fields],
             traced=self._traced,
             labels=self._labels,
             spelled=sorted(derived.spellings.columns),
@@ -382,6 +390,14 @@ class Cleaner:
 
     @cached_property
     def _fields(self) -> list[Field]:
+        read = map(str.lower, self.settings.source.tables_read)
+        if self.store.neighbours.keys().isdisjoint(read):
+            return self._as_laid_out
+        overlaid = [*self.mends.columns, *(self._corrections.columns if self._corrections else ())]
+        return with_upstream_provenance(self.settings, self._as_laid_out, overlaid)
+
+    @cached_property
+    def _as_laid_out(self) -> list[Field]:
         return lay_out(
             self.settings,
             self._raw,
@@ -409,6 +425,12 @@ class Cleaner:
         dedupe = self.settings.dedupe
         return bool(dedupe and dedupe.latest == LOADED_AT and self.source.calendar)
 
+    @property
+    def _reads_partitions(self) -> bool:
+        columns, dialect = self.settings.columns.values(), self.settings.dialect
+        read = (name for rules in columns for _, name in rules.names_read(dialect))
+        return self._orders_by_partition or find_name(PARTITION, read) is not None
+
     def _partition_order(self) -> Sql | None:
         """A past day that is sent again is still earlier than the days after it."""
         if not (self._orders_by_partition and (calendar := self.source.calendar)):
@@ -419,21 +441,25 @@ class Cleaner:
     @cached_property
     def _steps(self) -> list[Step]:
         decided = Decided(self.decisions, self.targets.of_models)
-        given = StepInputs(self.settings, self._fields, self.targets, decided, self.lookups)
+        arrival = Arrival(self.source, self.settings.timezone)
+        given = StepInputs(
+            self.settings, self._fields, self.targets, decided, self.lookups, arrival
+        )
         return [*filter(None, [self._corrections]), self.mends, *repair_steps(given)]
 
     @cached_property
     def _corrections(self) -> Corrections | None:
         records = correction_records(self.settings)
         records = records and records.without(self.source.erased_keys)
-        return records and read_corrections(self.settings, records, self._fields)
+        return records and read_corrections(self.settings, records, self._as_laid_out)
 
     @cached_property
     def mends(self) -> Mends:
         mended = list(mended_cells(self.store, self.references).values())
         key, dedupe = self.settings.key, self.settings.dedupe
         drops_copies = bool(dedupe and not dedupe.latest)
-        mends = Mends(mended, self._raw, self._fields, key, self.settings.timezone, drops_copies)
+        fields, timezone = self._as_laid_out, self.settings.timezone
+        mends = Mends(mended, self._raw, fields, key, timezone, drops_copies)
         if dedupe and drops_copies:
             return mends.with_copies(self.store.warehouse, dedupe.ignore)
         if dedupe or not (mended and key):

@@ -23,6 +23,8 @@ class HeldBuild(Build):
     """The clean table's columns."""
     loads: dict[str, str] = {}
     """By load id, a fingerprint of what its rows were made from."""
+    files: list[str] = []
+    """The held files or partitions that have rows."""
     by_checks: int = 0
     """How many rows are held by a check, rather than for lack of a partition."""
 
@@ -39,7 +41,7 @@ def held_rows_are_current(cleaner: Cleaner) -> bool:
 
 def build_held_rows(cleaner: Cleaner) -> None:
     store, source, held = cleaner.store, cleaner.source, cleaner.source.deliveries.held()
-    last = HeldBuild.last(store)
+    last, deliveries = HeldBuild.last(store), source.deliveries
     if not held:
         if last:
             store.drop(HELD)
@@ -64,7 +66,8 @@ def build_held_rows(cleaner: Cleaner) -> None:
         build = HeldBuild(
             columns=rows.columns,
             loads={load: fingerprint(names[load], inputs.settings) for load in held},
-            by_checks=sum(map(source.deliveries.rows_in_raw, by_checks)),
+            files=[deliveries.name_of(load) for load in held if deliveries.rows_in_raw(load)],
+            by_checks=sum(map(deliveries.rows_in_raw, by_checks)),
         )
         changes.commit(build, inputs)
 

@@ -1,13 +1,13 @@
 """Which source columns make each column of the clean table."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
 from dq_pipeline.clean.reader import Reader, is_listed, is_spelt
 from dq_pipeline.clean.reference import Reference
-from dq_pipeline.clean.settings import Cleaning, ColumnRules
+from dq_pipeline.clean.settings import Cleaning, ColumnRules, RepairRules
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name, name_key
@@ -29,6 +29,7 @@ from dq_pipeline.warehouse.text_sql import trimmed
 
 ORIGIN: Mapping[str, ColumnType] = {"_row": "text", "_file": "text", "_line": "integer"}
 _PROVENANCE = ("source", "model", "prompt_hash", "judge_score")
+UPSTREAM = "upstream_"
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,30 @@ def lay_out(
 
 def _first_name(names: Sequence[str], labels: Mapping[str, str]) -> str | None:
     return next((labels[key] for key in map(name_key, names) if key in labels), None)
+
+
+def with_upstream_provenance(
+    cleaning: Cleaning, fields: Sequence[Field], overlaid: Collection[str]
+) -> list[Field]:
+    """Prefix another pipeline's provenance columns where this one writes its own.
+
+    `overlaid` has the columns that corrections or mends change.
+    """
+    names, renamed = [field.name for field in fields], dict[str, str]()
+    for field in fields:
+        rules = cleaning.columns.get(field.name) or RepairRules()
+        if not (rules.values or rules.compute or rules.has_open_cells or field.name in overlaid):
+            continue
+        for suffix in (*_PROVENANCE, "typed"):
+            theirs = f"{field.name}_{suffix}"
+            while (found := find_name(theirs, names)) and found not in cleaning.columns:
+                theirs = renamed[found] = UPSTREAM + theirs
+    return [
+        replace(field, name=renamed[field.name], first_name=field.label)
+        if field.name in renamed
+        else field
+        for field in fields
+    ]
 
 
 def traced_columns(

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from sqlglot import exp
 
 from dq_pipeline.clean.cells import CellStep, may_change
+from dq_pipeline.clean.layout import UPSTREAM
 from dq_pipeline.clean.numbers import CURRENCY, plain_characters
 from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.reference import MAX_VALUES, Reference
@@ -156,6 +157,7 @@ class Candidates:
         return in_utc if reader.timezone == "UTC" else f"{in_utc}Z"
 
 
+_LONGEST_CHAIN = 10
 _AT_PUBLISHING = ("ai_fill", "ai_mapped", "default")
 KNOWN_SAMPLE = 20_000
 
@@ -376,6 +378,7 @@ class Targets(NamedTuple):
             reference = references.get(name) or Reference((), {})
             marks = [f"{header}_source" for header in (name, *rules.also_named)]
             upstream = [store.column_names.get(name_key(mark), mark) for mark in marks]
+            upstream += [f"{UPSTREAM * steps}{name}_source" for steps in range(1, _LONGEST_CHAIN)]
             blanks = RepairTarget(
                 name, rules, reference, "blank", cleaning.timezone, repaired, upstream
             )

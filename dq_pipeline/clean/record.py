@@ -19,6 +19,8 @@ class CleanBuild(Build):
     user_text = ["correction_problems", "doubtful_rules", "placeholders", "common_spellings"]
 
     columns: Columns
+    fields: list[str] = []
+    """The columns that hold the rows' own cells."""
     traced: list[str] = []
     """Columns that have a `_source` column."""
     labels: dict[str, str] = {}

@@ -38,7 +38,7 @@ from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.sql import NUMBERS, ValueType
 from dq_pipeline.warehouse.user_sql import names_read
 
-LOADED_AT = "_loaded_at"
+LOADED_AT, PARTITION = "_loaded_at", "_partition"
 
 RepeatedTime = Literal["earlier", "later", "quarantine"]
 

@@ -13,6 +13,7 @@ from dq_pipeline.config.terminal import printable
 
 _MODULES = {
     "run": ["run"],
+    "plan": ["plan"],
     "inspecting": ["check", "rows", "explain", "grade"],
     "amending": ["accept", "unload", "retrain"],
     "erase": ["erase"],

@@ -22,7 +22,8 @@ def accept(
 ) -> None:
     """Take the source's changes as intended, so that they stop failing.
 
-    Lists what it accepts: changed columns, dropped tables and shrunken deliveries.
+    Lists what it accepts: changed columns, dropped tables, shrunken deliveries,
+    and the published rows that an edit or an upgrade withdraws.
     With FILES, or partitions' keys, it releases those that are held instead.
     A partition that has failed with nothing to hold stops counting as a problem.
 

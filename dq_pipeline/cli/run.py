@@ -23,7 +23,7 @@ from dq_pipeline.publish.record import Balance
 from dq_pipeline.report.ci import CiResults, FailOn, run_cases
 from dq_pipeline.run.results import HOLDS_SHOWN, RunReport
 
-_PARTITIONS_SHOWN = 10
+_PARTITIONS_SHOWN = _CAUSES_SHOWN = 10
 _NOTES = {
     "findings": "scan",
     "scan_notes": "scan",
@@ -109,6 +109,15 @@ def _summary_lines(report: RunReport) -> Iterator[tuple[str, str]]:
         yield "rebuilt", f"{', '.join(report.rebuilds)}: {why}"
     if "published" in facts:
         yield "rows", Balance._make(counts[name] for name in Balance._fields).describe()
+    if published := report.published:
+        yield "publish", published.headline
+        causes = [f"{what} {n:,}: {why}" if n else why for what, n, why in published.causes()]
+        yield from (("", cause) for cause in causes[:_CAUSES_SHOWN])
+        if more := len(causes[_CAUSES_SHOWN:]):
+            yield "", f"… and {more:,} more, in dq_publications"
+    if report.repairs:
+        kinds = ", ".join(f"{cells:,} {source}" for source, cells in report.repairs.items())
+        yield "repairs", f"{counts['repaired']:,} without a model: {kinds}"
     yield from (("held", str(hold)) for hold in report.holds[:HOLDS_SHOWN])
     if "filler_calls" in facts:
         cells = f"{counts['filled']:,} published, {facts['in_review']:,} in review"

@@ -39,6 +39,10 @@ class YamlFile:
     def error(self, problem: str, *place: str | int) -> ConfigError:
         return ConfigError(self._describe(problem, place))
 
+    def line_of(self, *place: str | int) -> str:
+        """Such as `orders.yaml:12`. For a key that the file lacks, the line of the key above it."""
+        return f"{self.path.name}:{self._lines[self._nearest(place)]}"
+
     def parse(self, model: type[Model], given: Any, *place: str | int, **context: Any) -> Model:
         """Validate `given`, which stands at `place` in this file."""
         try:
@@ -118,12 +122,15 @@ class YamlFile:
         return self._describe(problem, place)
 
     def _describe(self, problem: str, place: Sequence[str | int]) -> str:
+        return f"{self._locate(self._nearest(place))}: {problem}"
+
+    def _nearest(self, place: Sequence[str | int]) -> Place:
         # pydantic's paths also name union members, which are not in the file.
         known: Place = ()
         for step in place:
             if (*known, step) in self._lines:
                 known = (*known, step)
-        return f"{self._locate(known)}: {problem}"
+        return known
 
     def _locate(self, place: Place) -> str:
         keys = ".".join(step for step in place if isinstance(step, str))

@@ -31,6 +31,7 @@ from dq_pipeline.review.store import file_of
 from dq_pipeline.sources.base import Source
 from dq_pipeline.sources.formats.sheet import RESERVED, STORED
 from dq_pipeline.state.changeset import Changeset
+from dq_pipeline.warehouse.draft import Draft, sweep_drafts
 from dq_pipeline.warehouse.sql import all_of, cast, column, is_in, select
 
 Elsewhere = Callable[[Redaction], list[str]]
@@ -74,7 +75,10 @@ def erase_rows(
                 "decisions and messages about rows that had already left dq's tables"
             )
         erasure.not_reached += elsewhere(traces.redaction)
-        _erase_beside_warehouse(project, pipeline, traces)
+        if not isinstance(store.warehouse, Draft):
+            _erase_beside_warehouse(project, pipeline, traces)
+        left = sweep_drafts(store.warehouse, project.lock_name(pipeline))
+        erasure.not_reached += [f"the schema {name}, which a killed plan left" for name in left]
         tables.erase_texts()
         erasure.retrained = outdate_erased_samples(store)
         tables.erase_rows()

@@ -12,6 +12,7 @@ from dq_pipeline.config.names import find_name, fold
 from dq_pipeline.erase.redaction import ERASED
 from dq_pipeline.erase.rows import former_copies, sources_with_rows
 from dq_pipeline.erase.traces import Traces
+from dq_pipeline.publish.publications import PUBLICATIONS, Publication, Withdrawal
 from dq_pipeline.publish.record import QUARANTINE, JudgedBuild, published_name
 from dq_pipeline.sources.base import raw_name
 from dq_pipeline.sources.erased_keys import digest_in_sql, digest_of
@@ -64,6 +65,8 @@ class Tables:
         store, ids, by_load = self.store, self.traces.ids, defaultdict(list)
         for row in self.traces.found.stored:
             by_load[row.load].append(row.row_id)
+        if JudgedBuild.last(store):
+            store.ensure(PUBLICATIONS)
         with store.warehouse.transaction():
             self._rebalance()
             for name in self._tables():
@@ -200,6 +203,11 @@ class Tables:
             for part, name in (tables | {"duplicates": DUPLICATES}).items()
             if store.owns(name)
         }
+        if rows := gone.get("published"):
+            erased = Publication(
+                withdrawn=rows, withdrawals=[Withdrawal(reason="erased", rows=rows)]
+            )
+            store.append(PUBLICATIONS, [erased.as_record(store)])
         then = source.deliveries.at(built.position)
         old = then.load_events.keys() - {*then.current(), *then.held()}
         gone["superseded"] = sum(row.load in old for row in found.stored)

@@ -241,6 +241,13 @@ class Filling:
             sum(model.calls for model in fillers), sum(model.calls for model in judges), tokens
         )
 
+    @property
+    def calls_left(self) -> int:
+        """At most so many calls settle what this build left pending, unless they fail."""
+        fillers, judges = self._cascade.fillers, self._cascade.judges
+        for_fillers = sum(filler.unanswered for filler in fillers) * (1 + len(judges))
+        return for_fillers + sum(j.unanswered * len(judges[at:]) for at, j in enumerate(judges))
+
     def task(self, target: RepairTarget) -> Task:
         fill, words = target.rules.fill, target.name.replace("_", " ")
         question, claim = f"What is the {words}?", f"The {words} is {{value}}."

@@ -31,7 +31,7 @@ from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.plugins import Plugins, load_plugins
 from dq_pipeline.project.project import PROJECT_FILE, Project, ProjectFile, read_project_file
 from dq_pipeline.project.target import Target
-from dq_pipeline.publish.proofs import RowBalance
+from dq_pipeline.publish.proofs import PublishedRowsKept, RowBalance
 from dq_pipeline.publish.split import Split
 from dq_pipeline.run.builders import checker_of, cleaner_of, context_of_checks
 from dq_pipeline.run.session import Session
@@ -126,7 +126,7 @@ class FrameSource(TableSource):
 _LOADING_CHECKS = (
     *(built_in.SourceReadable, built_in.FilesReadable, built_in.ColumnsPresent),
     *(built_in.DeliverySize, built_in.SnapshotCounts, built_in.UnparsedLine),
-    *(built_in.NoPartition, RowBalance),
+    *(built_in.NoPartition, RowBalance, PublishedRowsKept),
 )
 """These checks are about loading and publishing, which do not happen to a frame."""
 _PASSIVE_SETTINGS = {"type", "checks", "optional", "sensitive", "description"}

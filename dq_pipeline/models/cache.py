@@ -81,6 +81,8 @@ class CachedModel:
         self.settings = settings
         self._result_count = 0
         self.tokens = 0
+        self.unanswered = 0
+        """How many requests have no stored result, so that a later run makes them."""
         self._store, self._home = store, home or store
         self._model: Model | None = None
         self._down: Failure | None = None
@@ -128,7 +130,9 @@ class CachedModel:
             if unsaved:
                 self._store.append(ledger, unsaved)
         unasked = self._down or Failure(f"reached max_calls ({self.settings.max_calls})")
-        return {key: outcomes.get(key, unasked) for key in requests}
+        outcomes = {key: outcomes.get(key, unasked) for key in requests}
+        self.unanswered += sum(isinstance(outcome, Failure) for outcome in outcomes.values())
+        return outcomes
 
     def _arrivals(
         self,

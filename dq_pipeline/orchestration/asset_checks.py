@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -15,6 +16,7 @@ from dq_pipeline.checks.limits import Anomaly, Format, figure, percent, percenta
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.series import Series
+from dq_pipeline.orchestration.keys import Keys
 from dq_pipeline.orchestration.metadata import Metadata, code_block, table_of
 from dq_pipeline.orchestration.partitions import partitions_of
 from dq_pipeline.project.pipeline import Pipeline
@@ -27,7 +29,9 @@ _GROUPS_SHOWN = 50
 _POINTS_SHOWN = 120
 
 
-def check_specs(pipeline: Pipeline, asset: dg.AssetKey, stage: Stage) -> list[dg.AssetCheckSpec]:
+def check_specs(
+    pipeline: Pipeline, asset: dg.AssetKey, stage: Stage, after: Sequence[dg.AssetKey] = ()
+) -> list[dg.AssetCheckSpec]:
     """Only a check of the whole table blocks in Dagster. A failing slice is held instead."""
     partitions = partitions_of(pipeline)
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
@@ -35,6 +39,7 @@ def check_specs(pipeline: Pipeline, asset: dg.AssetKey, stage: Stage) -> list[dg
             dg.AssetCheckSpec(
                 check.name,
                 asset=asset,
+                additional_deps=after,
                 description=_described(check, pipeline.unit_of(check)),
                 blocking=check.block and pipeline.unit_of(check) == "table",
                 partitions_def=partitions if pipeline.unit_of(check) == "partition" else None,
@@ -56,9 +61,11 @@ def check_events(
     stage: StageResult,
     chosen: Collection[str],
     cost: Metadata,
+    *,
+    of_step: bool = True,
 ) -> Iterator[dg.AssetCheckResult | dg.AssetCheckEvaluation | dg.AssetObservation]:
     """Show the worst group of each chosen check. A step has one result per check, so each
-    partition gets an evaluation.
+    partition gets an evaluation, and so does each check unless it is `of_step`.
     """
     checks = {check.name: check for check in stage.pipeline.all_checks}
     verdicts = {key: groups for key, groups in stage.verdicts().items() if key[0] in chosen}
@@ -81,13 +88,24 @@ def check_events(
             | ({"held": True} if is_held else {})
             | cost,
         }
-        if partition is None:
+        if partition is None and of_step:
             yield dg.AssetCheckResult(**shown)
         else:
-            target = targets.get(partition)
+            target = targets.get(partition) if partition else _latest(instance, asset)
             yield dg.AssetCheckEvaluation(
                 **shown, target_materialization_data=target, blocking=False, partition=partition
             )
+
+
+def evaluations_again(
+    instance: dg.DagsterInstance, keys: Keys, stage: StageResult
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """Show the clean table's checks that publishing ran again, on the asset that has them."""
+    again = replace(stage, results=[])
+    names = {result.check for result in stage.checked_again if result.stage == "clean"}
+    for event in check_events(instance, keys.clean, again, names, {}, of_step=False):
+        if isinstance(event, dg.AssetCheckEvaluation):
+            yield event
 
 
 def _materializations(
@@ -99,11 +117,21 @@ def _materializations(
         wanted = dg.AssetRecordsFilter(asset, asset_partitions=left)
         records = instance.fetch_materializations(wanted, limit=len(left)).records
         for record in reversed(records):
-            latest[record.partition_key or ""] = AssetCheckEvaluationTargetMaterializationData(
-                storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
-            )
+            latest[record.partition_key or ""] = _as_target(record)
         partitions = partitions if records else partitions - set(left)
     return latest
+
+
+def _latest(
+    instance: dg.DagsterInstance, asset: dg.AssetKey
+) -> AssetCheckEvaluationTargetMaterializationData | None:
+    return next(map(_as_target, instance.fetch_materializations(asset, limit=1).records), None)
+
+
+def _as_target(record: dg.EventLogRecord) -> AssetCheckEvaluationTargetMaterializationData:
+    return AssetCheckEvaluationTargetMaterializationData(
+        storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp
+    )
 
 
 def _result_metadata(check: Check, groups: Sequence[Result]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import dagster as dg
 from dq_pipeline.alerts.health import BLOCKED, STEP, Problem, Role, StepOutcome
 from dq_pipeline.checks.base import Check
 from dq_pipeline.config.terminal import announce
-from dq_pipeline.orchestration.asset_checks import check_events, check_specs
+from dq_pipeline.orchestration.asset_checks import check_events, check_specs, evaluations_again
 from dq_pipeline.orchestration.keys import Keys, source_checks_step
 from dq_pipeline.orchestration.metadata import (
     Metadata,
@@ -31,7 +31,7 @@ from dq_pipeline.orchestration.triggers import freshness_policy
 from dq_pipeline.project.lineage import Place
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.run.results import StageResult
+from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, StageResult
 from dq_pipeline.run.session import Session
 from dq_pipeline.run.stages import RunStep, build, build_view, check, follow_up
 from dq_pipeline.state.records import Stage
@@ -53,6 +53,9 @@ class PipelineAssets:
         self._partitions = partitions_of(pipeline)
         self._partitioned = {keys.raw, keys.clean, keys.results, keys.fills, keys.published}
         self._last = keys.last(pipeline)
+        self._is_loaded = bool(pipeline.source.files or pipeline.partitions)
+        after_source = keys.clean if pipeline.publishes else keys.results
+        self._first_built = keys.raw if self._is_loaded else after_source
 
     def definitions(self) -> Iterator[dg.AssetsDefinition | dg.AssetSpec]:
         pipeline, keys = self._pipeline, self._keys
@@ -74,11 +77,13 @@ class PipelineAssets:
                 text = f"The source table {pipeline.source.table}, which is only read."
                 yield self._spec(keys.raw, self._tables_read(Place("raw")), text)
             yield self._source_checks()
+        # A source that is only read has no step, and Dagster orders no steps through it.
+        source = [keys.raw, *(() if self._is_loaded else self._tables_read(Place("raw")))]
         if pipeline.publishes:
             text = "Typed, folded and corrected. It never holds a model's value."
-            yield self._asset(keys.clean, [keys.raw], text, "clean")
-        checked = keys.clean if pipeline.publishes else keys.raw
-        yield self._asset(keys.results, [checked], "The history of every check.", "results")
+            yield self._asset(keys.clean, source, text, "clean")
+        checked = [keys.clean] if pipeline.publishes else source
+        yield self._asset(keys.results, checked, "The history of every check.", "results")
         if pipeline.scan:
             text = "Values that seem to stand for no value. Only confirmed ones change data."
             yield self._asset(keys.placeholders, [keys.clean], text, "scan")
@@ -153,6 +158,8 @@ class PipelineAssets:
                 key.to_python_identifier(), "end" if key == self._last else role, builds
             )
             checks = self._chosen(context, stage)
+            if builds and key == self._first_built:
+                yield from self._source_checks_if_left_out(context)
             with session_of(context, self._project, self._pipeline, outcome) as session:
                 announce(key.to_user_string())
                 if isinstance(step, Place):
@@ -161,7 +168,7 @@ class PipelineAssets:
                     result = check(session, stage, checks)
                 else:
                     result = build(session, step, checks)
-                outcome.results = result.results
+                outcome.results = [*result.results, *result.checked_again]
                 metadata = asset_metadata(session, step, result) if result.is_built else None
                 # Asking for the cost is a statement, so a step that read no data does not ask.
                 scans = stage in ("raw", "clean", "judged") or result.is_new
@@ -195,14 +202,18 @@ class PipelineAssets:
         outcome: StepOutcome,
         cost: Metadata,
         is_last_to_check: bool,
+        *,
+        of_step: bool = True,
     ) -> Iterator[Event]:
         """Show a stage's checks in Dagster, and pass its result on to alerts and to the command."""
         chosen = {check_key.name for check_key in context.selected_asset_check_keys}
+        chosen = chosen if of_step else {found.check for found in result.results}
         collect(result)
         outcome.tokens = result.counts.get("tokens", 0)
         outcome.held = None if result.holds is None else list(map(str, result.holds))
         outcome.bytes_scanned = cost.get("bytes_scanned", 0)
-        yield from check_events(context.instance, key, result, chosen, cost)
+        yield from check_events(context.instance, key, result, chosen, cost, of_step=of_step)
+        yield from evaluations_again(context.instance, self._keys, result)
         outcome.is_premature = bool(result.refusals and not result.results)
         selection = context.run.asset_selection
         # Asking for the last asset too soon says nothing of the pipeline.
@@ -213,12 +224,28 @@ class PipelineAssets:
         if result.results and (is_last_to_check or result.is_blocked):
             yield _with_new_metadata(context.instance, self._keys.results, latest_results(session))
 
+    def _source_checks_if_left_out(self, context: StepContext) -> Iterator[Event]:
+        """Dagster leaves the checks of an external asset out of a job over all assets."""
+        step, key = source_checks_step(self._pipeline), self._keys.raw
+        if self._is_loaded or context.job_def.has_node_named(step):
+            return
+        outcome = StepOutcome(step, "chain", builds=True)
+        with session_of(context, self._project, self._pipeline, outcome) as session:
+            result = build(session, "raw")
+            outcome.results, cost = result.results, cost_metadata(session)
+            yield from self._shown(
+                context, session, key, result, outcome, cost, False, of_step=False
+            )
+        if result.is_blocked:
+            raise failure(BLOCKED_BY_A_CHECK)
+
     def _source_checks(self) -> dg.AssetsDefinition:
         key = self._keys.raw
+        read = [table for table in dict.fromkeys(self._tables_read(Place("raw"))) if table != key]
 
         @dg.multi_asset_check(
             name=source_checks_step(self._pipeline),
-            specs=check_specs(self._pipeline, key, "raw"),
+            specs=check_specs(self._pipeline, key, "raw", read),
             can_subset=True,
             required_resource_keys={RESOURCE_KEY},
         )

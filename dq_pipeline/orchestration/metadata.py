@@ -24,6 +24,7 @@ from dq_pipeline.placeholders.stage import PLACEHOLDERS, Placeholder, ScanBuild
 from dq_pipeline.project.lineage import Place, own_tables
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.publish.publications import Cause, Publication
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.report.charts import bar_chart
 from dq_pipeline.review.items import review_url
@@ -208,6 +209,7 @@ def code_block(text: str, language: str = "") -> dg.MarkdownMetadataValue:
     return dg.MetadataValue.md(f"{fence}{language}\n{text}\n{fence}")
 
 
+_CAUSES_SHOWN, _CAUSE_LENGTH = 100, 500
 _QUOTING_COLUMNS = ("input_text", "within_value", "value", "rival", "judge_reason", "error")
 
 
@@ -233,6 +235,10 @@ def asset_metadata(session: Session, step: RunStep | Place, result: StageResult)
         metadata["dagster/column_lineage"] = clean_lineage(session, built)
     if isinstance(built, JudgedBuild):
         metadata["dagster/column_lineage"] = published_lineage(session, built)
+        publication = result.publication or Publication()
+        metadata |= publication.figures
+        if causes := list(publication.causes())[:_CAUSES_SHOWN]:
+            metadata["causes"] = table_of(Cause._fields, causes, _CAUSE_LENGTH)
         if built.sources:
             metadata["cells"] = table_of(("column", "source", "cells"), built.sources)
         if built.reasons:

@@ -63,7 +63,7 @@ def trace(pipelines: Mapping[str, Pipeline]) -> Lineage:
         return list(TopologicalSorter(graph).static_order())
 
     for name, pipeline in pipelines.items():
-        for reader, written in _tables_read(pipeline):
+        for reader, written in tables_read(pipeline):
             table = tables.get(written.lower())
             if table is None or table.pipeline is pipeline:
                 continue
@@ -79,7 +79,7 @@ def trace(pipelines: Mapping[str, Pipeline]) -> Lineage:
     return Lineage({name: kept[name] for name in order()}, cycles)
 
 
-def _tables_read(pipeline: Pipeline) -> Iterator[tuple[Place, str]]:
+def tables_read(pipeline: Pipeline) -> Iterator[tuple[Place, str]]:
     yield from ((Place("raw"), table) for table in pipeline.source.tables_read)
     for rules in pipeline.columns.values():
         if isinstance(rules.values, ValueList) and rules.values.table:

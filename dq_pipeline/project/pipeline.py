@@ -1,7 +1,7 @@
 """A pipeline file: its settings, the checks that they bring, and whether they fit together."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -18,9 +18,10 @@ from dq_pipeline.checks.limits import Allowance, Tolerance
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Window
-from dq_pipeline.checks.sensitive import mentions, reads_sensitive
+from dq_pipeline.checks.sensitive import mentions, reads_any
 from dq_pipeline.checks.value_rules import AcceptedValues
 from dq_pipeline.clean.cells import type_check_name
+from dq_pipeline.clean.layout import UPSTREAM
 from dq_pipeline.clean.settings import Cleaning, RepairRules, ValueList
 from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.config.settings import Duration, OneOrMore, mistake
@@ -29,7 +30,8 @@ from dq_pipeline.fill.grade import PrecisionCertified
 from dq_pipeline.fill.stage import ModelsAnswer
 from dq_pipeline.placeholders.stage import NoNewPlaceholders
 from dq_pipeline.project.schedule import Trigger
-from dq_pipeline.publish.proofs import NoUnjudgedValues, RowBalance
+from dq_pipeline.publish.proofs import NoUnjudgedValues, PublishedRowsKept, RowBalance
+from dq_pipeline.publish.upstream import UPSTREAM_HEALTHY, Upstream, UpstreamHealthy
 from dq_pipeline.publish.views import View
 from dq_pipeline.sources.partitions import NO_PARTITION, Partitions
 from dq_pipeline.state.records import Stage
@@ -75,6 +77,8 @@ def built_in_checks(pipeline: "Pipeline") -> Iterator[tuple[Stage, Check]]:
     """Yield each check with the stage that runs it."""
     columns = pipeline.columns.values()
     yield from (("raw", check) for check in _source_checks(pipeline))
+    if upstream := list(pipeline.upstream):
+        yield "raw", UpstreamHealthy(name=UPSTREAM_HEALTHY, stage="raw", upstream=upstream)
     for name, rules in pipeline.columns.items():
         if rules.type not in (None, "text"):
             type_check = built_in.TypeHolds(name=type_check_name(name), quarantine=True)
@@ -92,6 +96,7 @@ def built_in_checks(pipeline: "Pipeline") -> Iterator[tuple[Stage, Check]]:
         yield "fills", PrecisionCertified(name="precision_certified", stage="judged")
     if pipeline.publishes:
         yield "judged", RowBalance(name="row_balance", stage="judged", block=True)
+        yield "judged", PublishedRowsKept(name="published_rows_kept", stage="judged", block=True)
 
 
 def _source_checks(pipeline: "Pipeline") -> Iterator[Check]:
@@ -154,7 +159,7 @@ def _refuse_sensitive_leaks(pipeline: "Pipeline") -> None:
         if mentions(check.by, sensitive):
             raise mistake("`by` would name its groups after sensitive cells", *place)
         learns = isinstance(check, Measure) and check.learns
-        if learns and check.gives_a_cell and reads_sensitive(check, sensitive):
+        if learns and check.gives_a_cell and reads_any(check, sensitive):
             raise mistake("`anomaly` would keep a history of sensitive cells", *place)
     for name in pipeline.unreviewable:
         if (fill := pipeline.columns[name].fill) and fill.min_precision:
@@ -182,7 +187,7 @@ def _attach_checks(pipeline: "Pipeline") -> None:
                 "columns",
                 name,
             )
-    names = {check.name for _, check in built_in_checks(pipeline)}
+    names = {UPSTREAM_HEALTHY, *(check.name for _, check in built_in_checks(pipeline))}
     for place, check in pipeline.written_checks():
         subject = str(place[1]) if place[0] == "columns" else None
         rules = pipeline.columns[subject] if subject else None
@@ -276,7 +281,8 @@ class Pipeline(Cleaning):
     views: dict[Identifier, View] = {}
     """Named queries over the published table."""
 
-    _path: Path = PrivateAttr()
+    _file: YamlFile = PrivateAttr()
+    _upstream: Sequence[Upstream] = PrivateAttr(())
 
     @classmethod
     def read(
@@ -292,12 +298,25 @@ class Pipeline(Cleaning):
         dialect = given.get("dialect")
         known = dialect if dialect in ("snowflake", "bigquery", "postgres") else "duckdb"
         pipeline = file.parse(cls, given, dialect=known, named_checks=named_checks or {}, **context)
-        pipeline._path = file.path
+        pipeline._file = file
         return pipeline
 
     @property
     def path(self) -> Path:
-        return self._path
+        return self._file.path
+
+    @property
+    def file(self) -> YamlFile:
+        return self._file
+
+    @property
+    def upstream(self) -> Sequence[Upstream]:
+        """The project's other pipelines whose tables this one reads."""
+        return self._upstream
+
+    def set_upstream(self, upstream: Sequence[Upstream]) -> None:
+        self._upstream = upstream
+        vars(self).pop("checks_by_stage", None)
 
     @property
     def open_columns(self) -> list[str]:
@@ -313,7 +332,12 @@ class Pipeline(Cleaning):
         """The `name_key` of every column, in any of the tables, that may hold a sensitive cell."""
         names = []
         for name in self.sensitive:
-            names += [name, f"{name}_typed", *self.columns[name].also_named]
+            names += [
+                name,
+                f"{name}_typed",
+                f"{UPSTREAM}{name}_typed",
+                *self.columns[name].also_named,
+            ]
         return frozenset(map(name_key, [*names, "_unparsed"] if names else ()))
 
     @property

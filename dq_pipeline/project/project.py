@@ -19,10 +19,11 @@ from dq_pipeline.config.names import slug
 from dq_pipeline.config.settings import OneOrMore, Settings
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.models.base import prompt_template
-from dq_pipeline.project.lineage import Lineage, own_tables, trace
+from dq_pipeline.project.lineage import Lineage, own_tables, tables_read, trace
 from dq_pipeline.project.pipeline import IDENTIFIER, Pipeline, seen_by_models
 from dq_pipeline.project.plugins import Plugins, load_plugins
 from dq_pipeline.project.target import Target
+from dq_pipeline.publish.upstream import Upstream
 from dq_pipeline.warehouse.base import WORK_PREFIX
 
 _TOP_LEVEL_KEY = re.compile(r"""^(\w+): *["']?([^"'#\n]*)""", re.MULTILINE)
@@ -221,7 +222,20 @@ class Project:
             ):
                 problem = f"there is no pipeline '{unknown}'. {nearest(unknown, project.names)}"
                 raise file.error(problem, "targets", name, "alerts", at, "pipelines")
+        for pipeline in project.pipelines.values():
+            pipeline.set_upstream(project._upstream_of(pipeline))
         return project
+
+    def _upstream_of(self, reader: Pipeline) -> list[Upstream]:
+        sound = {e.table.pipeline.name: e.table.pipeline for e in self.lineage.edges[reader.name]}
+        found = [Upstream(name, self.schema_of(other)) for name, other in sound.items()]
+        seen = self.tables_seen_by(reader) if self.broken else {}
+        read = {seen.get(written.lower()) for _, written in tables_read(reader)}
+        for broken in self.broken.values():
+            schema = self.schema_of(broken)
+            if not read.isdisjoint(f"{schema}.{table}" for table in broken.tables):
+                found.append(Upstream(broken.name, schema, is_broken=True))
+        return found
 
     def read_again(self) -> "Project":
         """Read the files as they are now, with the same target and Dagster resource."""

@@ -16,7 +16,8 @@ from dq_pipeline.config.names import find_name
 from dq_pipeline.fill.record import FillsBuild
 from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.publish.final import MODEL_SOURCE
-from dq_pipeline.publish.proofs import RowBalance
+from dq_pipeline.publish.proofs import ACCEPTED, RowBalance, describe_withdrawals
+from dq_pipeline.publish.publications import Publication
 from dq_pipeline.publish.publisher import Publisher
 from dq_pipeline.publish.record import Balance, JudgedBuild, published_name
 from dq_pipeline.state.changeset import Changeset
@@ -28,6 +29,12 @@ _DEFAULT_QUARANTINE = Allowance(20, percent=True)
 _SMALL_TABLE = 100
 EMPTY_SOURCE = "accepted as empty"
 """The state's entry for the version of the source that a person accepted with no rows."""
+
+
+REFUSED = "refused withdrawal"
+"""The state's entry for the `Edits.version` that `published_rows_kept` stopped, and its finding."""
+EDITED = "edited deliveries"
+"""The state's entry for the load ids that have to be checked again."""
 
 
 class Refusal(NamedTuple):
@@ -51,7 +58,10 @@ class Gate:
         max_quarantined: Allowance | None,
         *,
         full_refresh: bool,
+        has_answers: bool = True,
     ) -> None:
+        """`has_answers` is False for a plan that asks no model, so none can be said to be down."""
+        self._has_answers = has_answers
         self._publisher, self._checks, self._max_quarantined = publisher, checks, max_quarantined
         self._store = store = publisher.store
         self._last, self._inputs = JudgedBuild.last(store), publisher.inputs(str(max_quarantined))
@@ -72,6 +82,11 @@ class Gate:
     def __exit__(self, *failure: Any) -> None:
         self._work.__exit__(*failure)
 
+    @property
+    def publication(self) -> Publication | None:
+        """What publishing would do. None if the tables are up to date."""
+        return self._pending.publication
+
     def scopes(self, checks: Sequence[Check]) -> list[Scoped]:
         """Scope checks to the tables as they would be published."""
         return self._pending.scopes(checks)
@@ -90,8 +105,11 @@ class Gate:
         results = self._counted.results
         failed = blocking_failures(results, self._checks).items()
         refusals = [Refusal(f"The blocking check {name} failed", why) for name, why in failed]
-        if not self._changes:
+        if not self.publication:
             return results, refusals
+        guarded = [gone for gone in self.publication.withdrawals if gone.blocks]
+        refused = [publisher.edits.version, describe_withdrawals(guarded)]
+        store.state.note(REFUSED, refused if guarded else None)
         # `dq accept` lets a source that has become empty take the published rows with it.
         had_rows = store.count(published_name(store)) > 0
         had_rows &= store.state.recall(EMPTY_SOURCE) != publisher.source.version
@@ -99,7 +117,7 @@ class Gate:
             *_too_many_rows_lost(
                 build.balance, publisher.held.by_checks, had_rows, self._max_quarantined
             ),
-            *_dropped_fills(store, last, publisher.filled),
+            *_dropped_fills(store, last, publisher.filled if self._has_answers else ()),
             *_altered_tables(store, publisher.built_from),
         ]
         return (
@@ -111,7 +129,13 @@ class Gate:
         built = self._changes or self._pending.build
         self._counted.note(self._store, "judged", built.lineage, built.version)
         if self._changes:
-            self._store.state.note(EMPTY_SOURCE, None)
+            state, edited = self._store.state, self.publication and self.publication.edited_loads
+            self._changes.note(**{EMPTY_SOURCE: None, REFUSED: None})
+            # Files that are read again reach the gate with their partitions, over several runs.
+            if state.recall(ACCEPTED) != self._publisher.edits.version:
+                self._changes.note(**{ACCEPTED: None})
+            if edited:
+                self._changes.note(**{EDITED: sorted({*edited, *(state.recall(EDITED) or ())})})
             self._changes.commit(self._pending.build, self._inputs)
         else:
             self._store.state.remember()

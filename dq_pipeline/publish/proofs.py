@@ -12,6 +12,7 @@ from dq_pipeline.fill.kept import is_kept_verdict
 from dq_pipeline.models.cache import VERDICTS
 from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.publish.final import MODEL_SOURCE
+from dq_pipeline.publish.publications import Withdrawal
 from dq_pipeline.publish.record import Balance, JudgeThresholds
 from dq_pipeline.warehouse.sql import (
     Sql,
@@ -25,6 +26,9 @@ from dq_pipeline.warehouse.sql import (
 )
 
 _NO_SCORE_CLEARS = 2.0
+_WITHDRAWALS_SHOWN = 2
+ACCEPTED = "accepted withdrawal"
+"""The state's entry for the `Edits.version` under which a person let published rows go."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +36,9 @@ class PublishedContext(Context):
     """What the checks of the judged stage know beyond an ordinary `Context`."""
 
     balance: Callable[[], Balance]
+    guarded: Sequence[Withdrawal]
+    """The withdrawals that need a person's word."""
+    is_accepted: bool
     filled: Sequence[RepairTarget]
     judge: JudgeThresholds
     fills_are_published: bool
@@ -50,6 +57,29 @@ class RowBalance(Check):
         balance = _published(scope).balance()
         status: Status = "fail" if balance.lost else "pass"
         return Result(status, balance.describe(), abs(balance.lost), balance.loaded)
+
+
+def describe_withdrawals(guarded: Sequence[Withdrawal]) -> str:
+    causes = [f"{gone.rows:,} by {gone}" if guarded[1:] else str(gone) for gone in guarded]
+    if more := len(causes[_WITHDRAWALS_SHOWN:]):
+        causes[_WITHDRAWALS_SHOWN:] = [f"Other causes: {more:,}"]
+    return (
+        f"published rows to withdraw: {sum(gone.rows for gone in guarded):,} ({'. '.join(causes)})"
+    )
+
+
+class PublishedRowsKept(Check):
+    """No changed type, format or read option, and no upgrade, withdraws a published row."""
+
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
+        context = _published(scope)
+        if not context.guarded:
+            return Result("pass", "no setting or upgrade withdraws a published row", 0)
+        rows, finding = sum(g.rows for g in context.guarded), describe_withdrawals(context.guarded)
+        if context.is_accepted:
+            return Result("pass", f"{finding}; accepted", rows)
+        advice = f"Undo the change, or run `dq accept {context.store.pipeline}` to let them go."
+        return Result("fail", f"{finding}. {advice}", rows)
 
 
 class NoUnjudgedValues(RowRule):

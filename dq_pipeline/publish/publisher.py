@@ -1,7 +1,7 @@
 """The judged stage: what would be published, prepared aside for the gate."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -18,9 +18,14 @@ from dq_pipeline.clean.open_cells import RepairTarget
 from dq_pipeline.clean.record import CleanBuild, Journal, row_list
 from dq_pipeline.clean.settings import Cleaning
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.fill.record import FillsBuild
+from dq_pipeline.publish.causes import Causes
+from dq_pipeline.publish.comparison import Comparison
+from dq_pipeline.publish.edits import Edits
 from dq_pipeline.publish.final import fill_changes, final_rows
-from dq_pipeline.publish.proofs import PublishedContext
+from dq_pipeline.publish.proofs import ACCEPTED, PublishedContext
+from dq_pipeline.publish.publications import PUBLICATIONS, Publication, Withdrawal
 from dq_pipeline.publish.record import (
     QUARANTINE,
     Balance,
@@ -36,6 +41,8 @@ from dq_pipeline.state.records import Build, BuildPlan, Inputs, decide
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Relation, Sql, any_of, column, has_key_in, sql, union_all
 
+_RULES = "the quarantine rules"
+
 
 class PendingBuild(NamedTuple):
     """A build that has not been committed."""
@@ -44,6 +51,8 @@ class PendingBuild(NamedTuple):
     scopes: Callable[[Sequence[Check]], list[Scoped]]
     """Scopes checks to the tables as they would be."""
     deltas: Deltas | None
+    publication: Publication | None = None
+    """None if the tables stay as they are."""
 
 
 class _Touched(NamedTuple):
@@ -81,6 +90,11 @@ def _without_loads(loads: Collection[str], rows: Sql) -> Sql:
     return sql(others, rows=rows, listed=is_row_of(loads)) if loads else rows
 
 
+def _stored(changes: Changeset, rows: Relation) -> Relation:
+    """Finding the rows that a patch replaces scans the table, so it is done once."""
+    return rows.over(changes.scratch("replaced_rows", rows.source))
+
+
 @dataclass(frozen=True)
 class Publisher:
     """Prepares the judged stage's tables, which the gate then commits or refuses."""
@@ -92,6 +106,9 @@ class Publisher:
     judge: JudgeThresholds
     rules: Sequence[RowRule]
     """The rules that quarantine a failing row."""
+    edits: Edits
+    quotes_cells: bool = False
+    """Whether a publication gives examples of the cells that change."""
 
     @property
     def store(self) -> Store:
@@ -106,13 +123,11 @@ class Publisher:
         return HeldBuild.last(self.store) or HeldBuild()
 
     def inputs(self, gate_settings: object) -> Inputs:
-        rules = [rule.signature() for rule in self.rules]
-        calendar = self.source.calendar and self.source.calendar.settings
         always_differs = self.store.run_id if self._split.reads_clock_or_other_tables else ""
         return Inputs(
             settings={
                 "the clean table": self._clean.lineage,
-                "the quarantine rules": fingerprint(rules, self.context.dialect, calendar),
+                _RULES: self._rules,
                 "the judge": fingerprint(self.judge if self.filled else None),
             },
             data={
@@ -169,10 +184,18 @@ class Publisher:
         self._write_changes(changes, touched, added)
         removed = self._already_published(last, touched.gone) if last and touched.gone else None
         summary = Summary.of(last) if last else Summary()
-        names = list(dict.fromkeys(target.name for target in self.filled))
+        if removed:
+            removed = replace(removed, published=_stored(changes, removed.published))
+        had_rows, names = summary.published, self._clean.traced
         for sign, side in ((1, added), (-1, removed)):
             if side:
                 summary.add(store.warehouse, side.published.source, side.quarantine, names, sign)
+        old = removed and removed.published if last else self._as_stored()
+        if old:
+            publication = self._compared(changes, old, added)
+        else:
+            publication = Publication(added=summary.published - had_rows)
+        changes.append(PUBLICATIONS, publication.as_record(store))
         loaded, superseded, erased = self.source.totals()
         duplicates = store.count(DUPLICATES)
         balance = Balance(
@@ -186,18 +209,52 @@ class Publisher:
             position=self.source.position,
             edition=self.source.edition,
             held=self.held.loads,
+            settings=self.edits.versions,
             clean_version=self._clean.version,
             fills_version=self._fills.version,
         ).model_copy(update=summary.as_fields())
         after = _Tables(
             added.published.over(changes.after(name)), changes.after(QUARANTINE), build.held
         )
-        scopes = partial(self._scopes, tables=after, build=build, balance=lambda: build.balance)
+        guarded = [withdrawal for withdrawal in publication.withdrawals if withdrawal.blocks]
+        scopes = partial(
+            self._scopes, tables=after, build=build, balance=lambda: build.balance, guarded=guarded
+        )
 
         def delta(check: Check) -> Delta:
             return Delta(added.seen_by(check), removed.seen_by(check) if removed else None)
 
-        return PendingBuild(build, scopes, delta if last else None)
+        return PendingBuild(build, scopes, delta if last else None, publication)
+
+    def _as_stored(self) -> Relation | None:
+        """The published table as it is, whatever was done to it since its build."""
+        store, name, last = self.store, published_name(self.store), self.edits.last
+        stored = {c.name: c.type for c in store.columns(name)} if store.has(name) else {}
+        known = {store.warehouse.stored_name(n): n for n in (last.columns if last else ())}
+        columns = {known.get(found, found): kind for found, kind in stored.items()}
+        return store.relation(name, columns) if find_name("_row", columns) else None
+
+    def _compared(self, changes: Changeset, old: Relation, new: _Tables) -> Publication:
+        last, split = self.edits.last, self._split
+        cells = [name for name in new.published.columns if name in self._clean.fields]
+        places = self.source.row_places(last.bookmark if last else None)
+        whole, key = new.published.over(changes.after(new.published.label)), self.settings.key
+        comparison = Comparison(changes, old, new.published, whole, cells, key, places)
+        duplicates = self.store.table(DUPLICATES) if self.settings.dedupe else None
+        fates = comparison.fates(_without_loads(new.held, new.quarantine), duplicates)
+        # Without the old settings, only a fingerprint of all rules tells that none has changed.
+        are_known = last and (last.settings or last.inputs.settings.get(_RULES) == self._rules)
+        steady = [rule.name for rule in self.rules if are_known and split.is_by_row(rule)]
+        quoted = [name for name in cells if name_key(name) not in self.context.sensitive]
+        causes = Causes(self.source, self.edits, self.rules, steady)
+        return causes.publication(comparison, fates, quoted if self.quotes_cells else ())
+
+    @property
+    def _rules(self) -> str:
+        calendar = self.source.calendar and self.source.calendar.settings
+        return fingerprint(
+            [rule.signature() for rule in self.rules], self.context.dialect, calendar
+        )
 
     @cached_property
     def _clean(self) -> CleanBuild:
@@ -308,11 +365,14 @@ class Publisher:
         tables: _Tables,
         build: JudgedBuild,
         balance: Callable[[], Balance],
+        guarded: Sequence[Withdrawal] = (),
     ) -> list[Scoped]:
         fills = self._fills
         context = PublishedContext(
             **{field.name: getattr(self.context, field.name) for field in fields(Context)},
             balance=balance,
+            guarded=guarded,
+            is_accepted=bool(guarded) and self.store.state.recall(ACCEPTED) == self.edits.version,
             filled=self.filled,
             judge=build.judge,
             fills_are_published=fills.finished and fills.version == build.fills_version,

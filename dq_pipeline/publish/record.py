@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from dq_pipeline.models.base import ModelSettings
 from dq_pipeline.publish.final import MODEL_SOURCE
+from dq_pipeline.sources.base import Bookmark
 from dq_pipeline.state.records import Build
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Warehouse
@@ -80,12 +81,27 @@ class JudgedBuild(Build):
     """The source's `edition` at this build."""
     held: dict[str, str] = {}
     """`HeldBuild.loads` at this build: the held deliveries whose rows are in `quarantine`."""
+    settings: dict[str, str] = {}
+    """`Edits.versions` at this build."""
     clean_version: int = 0
     fills_version: int = 0
 
     @classmethod
     def missing(cls, pipeline: str) -> str:
         return f"judged_{pipeline} has not been published"
+
+    @property
+    def repairs(self) -> Counter[str]:
+        """By their `_source`, the published cells that something other than a model has set."""
+        repairs = Counter[str]()
+        for _, source, cells in self.sources:
+            if source not in ("source", "empty", *MODEL_SOURCE.values()):
+                repairs[source] += cells
+        return repairs
+
+    @property
+    def bookmark(self) -> Bookmark:
+        return Bookmark(self.edition, self.position, list(self.held))
 
     def published(self, store: Store) -> Relation:
         return store.relation(published_name(store), self.columns)
@@ -112,7 +128,7 @@ class Summary:
         warehouse: Warehouse,
         published: Sql,
         quarantine: Sql,
-        filled: Sequence[str],
+        traced: Sequence[str],
         sign: int,
     ) -> None:
         counted = (
@@ -123,7 +139,7 @@ class Summary:
             sql(counted, what="published", name="", value="", rows=published),
             sql(by_value, what="quarantined", name="", value=column("_reasons"), rows=quarantine),
         ]
-        for name in filled:
+        for name in traced:
             source = column(f"{name}_source")
             counts.append(sql(by_value, what="source", name=name, value=source, rows=published))
         for what, name, value, rows in warehouse.rows(union_all(counts)):

@@ -62,6 +62,10 @@ class Split:
             for rule in self._table_wide
         )
 
+    def is_by_row(self, rule: RowRule) -> bool:
+        """Whether the rule's verdict on a row depends on nothing but that row."""
+        return reads_own_row_only(self._conditions[rule.name]) and not self._reads_clock(rule)
+
     def violations(self) -> Sql | None:
         """A row for each table-wide rule that a row breaks; None if there is no such rule."""
         queries = []
@@ -135,13 +139,7 @@ class Split:
 
     @cached_property
     def _table_wide(self) -> list[RowRule]:
-        return [
-            rule
-            for rule in self.rules
-            if rule.stage == "raw"
-            or not reads_own_row_only(self._conditions[rule.name])
-            or self._reads_clock(rule)
-        ]
+        return [rule for rule in self.rules if rule.stage == "raw" or not self.is_by_row(rule)]
 
     def _reads_clock(self, rule: RowRule) -> bool:
         later = replace(self.context, now=self.context.now + timedelta(days=1))

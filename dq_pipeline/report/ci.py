@@ -104,12 +104,13 @@ def markdown(title: str, cases: Sequence[ResultCase]) -> str:
         f"| pipeline | {' | '.join(totals)} |",
         f"|---|{'--:|' * len(totals)}",
         *(
-            f"| {_code(name)} | {' | '.join(f'{counts[status]:,}' for status in totals)} |"
+            f"| {code_span(name)} | {' | '.join(f'{counts[status]:,}' for status in totals)} |"
             for name, counts in by_pipeline.items()
         ),
         "",
         *(
-            f"- **{case.status}** {_code(f'{case.pipeline}: {case.name}')} {_code(case.message)}"
+            f"- **{case.status}** {code_span(f'{case.pipeline}: {case.name}')} "
+            + code_span(case.message)
             for case in problems[:_PROBLEMS_SHOWN]
         ),
     ]
@@ -118,7 +119,7 @@ def markdown(title: str, cases: Sequence[ResultCase]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _code(text: str) -> str:
+def code_span(text: str) -> str:
     """A code span, in which GitHub reads no HTML, link, mention or emoji."""
     line = shown_cell(printable(" ".join(text.split())), _LONGEST_TEXT)
     if not line:

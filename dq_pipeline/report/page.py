@@ -19,6 +19,7 @@ from dq_pipeline.config.terminal import printable
 from dq_pipeline.fill.record import FillsBuild
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
+from dq_pipeline.publish.publications import PublicationRecord, latest_publications
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.report.checks import CheckStatus, Trend, trends, verdicts
 from dq_pipeline.report.repairs import RepairSummary, repairs
@@ -29,6 +30,7 @@ State = Literal[
 ]
 """Worst first."""
 _CHECKS_WITH_EXAMPLES = 20
+_PUBLICATIONS_SHOWN = 5
 
 
 @dataclass
@@ -43,6 +45,7 @@ class Section:
     trends: list[Trend] = field(default_factory=list)
     published: JudgedBuild | None = None
     repairs: list[RepairSummary] = field(default_factory=list)
+    publications: list[PublicationRecord] = field(default_factory=list)
     cells_in_review: int = 0
 
     @property
@@ -93,6 +96,7 @@ class Section:
         self.trends = trends(session, self.verdicts)
         if session.pipeline.publishes and (published := JudgedBuild.last(store)):
             self.published, self.repairs = published, repairs(store, session.pipeline.sensitive)
+            self.publications = latest_publications(store, _PUBLICATIONS_SHOWN)
             fills = FillsBuild.last(store)
             self.cells_in_review = fills.cells.get("in_review", 0) if fills else 0
 
@@ -131,6 +135,7 @@ def page(project: Project, sections: Sequence[Section], now: float) -> str:
         "counted": lambda n, noun: f"{n:,} {noun}{'' if n == 1 else 's'}",
         "percent": percent,
         "time": utc_time,
+        "seconds": lambda utc: utc.replace(tzinfo=UTC).timestamp(),
         "age": lambda then: duration(now - then) if now - then >= 60 else "under a minute",
         "short": lambda text: shown_cell(text.replace(f"{project.folder}/", ""), 600),
     }

@@ -83,17 +83,31 @@ def transaction(
     project: Project, url: str | None, write: bool, on_creation: Callable[[sa.Connection], None]
 ) -> Iterator[sa.Connection]:
     """Writers take turns. Without a `url`, the store is the project's SQLite file."""
+    with _connected(project, url) as (connection, schema):
+        if not sa.inspect(connection).has_table(_FORMAT.name, schema):
+            _create(connection, schema, on_creation)
+        _begin(connection, write)
+        yield connection
+        connection.commit()
+
+
+def is_on_server(project: Project) -> bool:
+    """Whether the target names a server, and the store has been created there."""
+    if not (url := project.target.review.url):
+        return False
+    with _connected(project, url.get_secret_value()) as (connection, schema):
+        return sa.inspect(connection).has_table(_FORMAT.name, schema)
+
+
+@contextmanager
+def _connected(project: Project, url: str | None) -> Iterator[tuple[sa.Connection, str | None]]:
     path, target = file_of(project), project.target_name
     try:
         if not url:
             path.parent.mkdir(exist_ok=True)
         schema = url and f"dq_review_{slug(target)[:40]}_{fingerprint(target)[:6]}"
         with _engine(url, path, schema).connect() as connection:
-            if not sa.inspect(connection).has_table(_FORMAT.name, schema):
-                _create(connection, schema, on_creation)
-            _begin(connection, write)
-            yield connection
-            connection.commit()
+            yield connection, schema
     except (SQLAlchemyError, OSError) as error:
         # SQLAlchemy's full message can quote the URL or people's texts.
         cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]

@@ -10,6 +10,7 @@ from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.decisions import (
     CELL,
     PLACEHOLDER,
+    Decision,
     all_decisions,
     current_decisions,
     import_decisions,
@@ -33,7 +34,7 @@ from dq_pipeline.review.item_update import ItemUpdate, update_items
 from dq_pipeline.review.items import Item, ReviewColumn
 from dq_pipeline.review.rows import RowFinder
 from dq_pipeline.review.service import open_reviews
-from dq_pipeline.review.store import Filter, StoreUnavailable, file_of
+from dq_pipeline.review.store import Filter, StoreUnavailable, file_of, is_on_server
 from dq_pipeline.state.records import Build
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Relation, Sql, column, select, sql
@@ -252,3 +253,23 @@ class ReviewSync:
                 is_listed=bool(rules and rules.values),
                 sources=(fill.sources or [*filter(None, [fill.copied_from])]) if fill else [],
             )
+
+
+class ReviewReader(ReviewSync):
+    """For a plan: it takes the waiting decisions, and leaves the store as it is."""
+
+    @contextmanager
+    def importing(self) -> Iterator[bool]:
+        project, waiting = self.project, list[Decision]()
+        stores = {True: file_of(project).exists(), False: is_on_server(project)}
+        for in_file in (in_file for in_file, exists in stores.items() if exists):
+            with open_reviews(project, in_file=in_file) as reviews:
+                waiting += reviews.waiting_decisions(self.pipeline.name)
+        if waiting:
+            import_decisions(self.store, list({d.decision_id: d for d in waiting}.values()))
+        yield bool(waiting)
+
+    def _send(
+        self, part: str, builds: Sequence[Build | None], items: Callable[[list[Item]], list[Item]]
+    ) -> None:
+        pass

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from dq_pipeline.checks.slices import SliceVerdicts
 from dq_pipeline.clean.decisions import DECISIONS
-from dq_pipeline.config.errors import ConfigError
+from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.publish.gate import EMPTY_SOURCE
+from dq_pipeline.publish.gate import EMPTY_SOURCE, REFUSED
+from dq_pipeline.publish.proofs import ACCEPTED, describe_withdrawals
 from dq_pipeline.publish.record import JudgedBuild, published_name
-from dq_pipeline.run.session import Session, writing
+from dq_pipeline.run.builders import edits_of
+from dq_pipeline.run.plan import make_plans
+from dq_pipeline.run.session import Session, reading, writing
 from dq_pipeline.sources.base import RawBuild, Source
 from dq_pipeline.sources.erased_keys import ERASED_KEYS
 from dq_pipeline.sources.partitions import UNDATED
@@ -25,7 +28,31 @@ def accept_changes(project: Project, pipeline: Pipeline) -> list[str]:
         accepted += _accept_emptiness(session)
         if accepted:
             session.store.state.remember()
-    return accepted
+    return [*accepted, *_accept_withdrawals(project, pipeline)]
+
+
+def _accept_withdrawals(project: Project, pipeline: Pipeline) -> list[str]:
+    """Accept what `published_rows_kept` has refused or, by a plan, is about to refuse."""
+    with reading(project, pipeline) as session:
+        state = session.store.state
+        if not (pipeline.publishes and JudgedBuild.last(session.store)):
+            return []
+        try:
+            edits = edits_of(session)
+        except DqError:  # No run can publish until that is mended.
+            return []
+        version, finding = state.recall(REFUSED) or ("", "")
+        if state.recall(ACCEPTED) == edits.version:
+            return []
+    if version != edits.version:
+        plans = make_plans(project, [pipeline]) if edits.may_withdraw else []
+        guarded = [gone for plan in plans for gone in plan.publication.withdrawals if gone.blocks]
+        if not guarded:
+            return []
+        finding = describe_withdrawals(guarded)
+    with writing(project, pipeline) as session:
+        session.store.state.remember(**{ACCEPTED: edits.version})
+    return [finding]
 
 
 def _accept_emptiness(session: Session) -> list[str]:

@@ -9,9 +9,10 @@ from dq_pipeline.fill.stage import Filling
 from dq_pipeline.models.cache import CachedModel
 from dq_pipeline.placeholders.second_opinion import SecondOpinion
 from dq_pipeline.placeholders.stage import Scanner, confirmed_values
+from dq_pipeline.publish.edits import Edits
 from dq_pipeline.publish.publisher import Publisher
 from dq_pipeline.publish.record import JudgedBuild, JudgeThresholds
-from dq_pipeline.review.sync import ReviewSync
+from dq_pipeline.review.sync import ReviewReader, ReviewSync
 from dq_pipeline.run.checking import Checker
 from dq_pipeline.run.holds import Admission
 from dq_pipeline.run.session import Session
@@ -62,7 +63,15 @@ def publisher_of(session: Session) -> Publisher:
         session.targets.of_models,
         JudgeThresholds.of(session.project.target.judge),
         pipeline.quarantine_rules,
+        edits_of(session),
+        quotes_cells=session.is_plan,
     )
+
+
+def edits_of(session: Session) -> Edits:
+    pipeline, last = session.pipeline, JudgedBuild.last(session.store)
+    rules = {place: check for place, check in pipeline.written_checks() if check.quarantines}
+    return Edits(pipeline.file, pipeline, session.references, rules, last)
 
 
 def checker_of(session: Session) -> Checker:
@@ -83,7 +92,8 @@ def admission_of(session: Session) -> Admission:
 
 def review_of(session: Session) -> ReviewSync:
     cleaner, filling = partial(cleaner_of, session), partial(filling_of, session)
-    return ReviewSync(session.project, session.pipeline, session.store, cleaner, filling)
+    kind = ReviewReader if session.is_plan else ReviewSync
+    return kind(session.project, session.pipeline, session.store, cleaner, filling)
 
 
 def context_of_checks(session: Session) -> Context:
@@ -104,4 +114,4 @@ def context_of_checks(session: Session) -> Context:
 def bookmark_of(store: Store) -> Bookmark | None:
     """Where the source stood when the table was last published."""
     built = JudgedBuild.last(store)
-    return Bookmark(built.edition, built.position, list(built.held)) if built else None
+    return built.bookmark if built else None

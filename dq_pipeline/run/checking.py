@@ -58,6 +58,19 @@ class Checker:
         order = {check.name: at for at, check in enumerate(checks)}
         return sorted(results, key=lambda result: order[result.check])
 
+    def check_again(self, stage: Stage, loads: Sequence[str]) -> list[Result]:
+        """Judge these deliveries anew, and those of their partitions that the run did not take."""
+        deliveries, results = self.source.deliveries, list[Result]()
+        edited = {deliveries.reread.get(load, load) for load in loads} & {*deliveries.current()}
+        if edited and (checks := self.pipeline.checks_of("delivery", stage)):
+            self.slices["delivery"].judge_again(checks, edited)
+            results += self.check(stage, checks)
+        if calendar := self.source.calendar:
+            keys = calendar.in_order(self.source.by_partition(edited).keys() - {*self.partitions})
+            checks = self.pipeline.checks_of("partition", stage) if keys else []
+            results += replace(self, partitions=keys).check(stage, checks)
+        return results
+
     def scope(self, stage: Stage, check: Check, part: str | None) -> Scope:
         """Return a scope on all the rows that the check judges. `part` picks one table or file."""
         if (unit := self.pipeline.unit_of(check)) != "table":

@@ -3,16 +3,33 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from dq_pipeline.clean.arrival import Arrival
+from dq_pipeline.clean.layout import ORIGIN
 from dq_pipeline.clean.repairs.compute import Expression
 from dq_pipeline.clean.repairs.lookup import LookupTable
-from dq_pipeline.clean.settings import AVERAGES
+from dq_pipeline.clean.settings import AVERAGES, LOADED_AT, PARTITION
 from dq_pipeline.config.errors import DqError, nearest
-from dq_pipeline.config.names import find_name
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.sources.base import Source
 from dq_pipeline.warehouse.base import WarehouseUnavailable
-from dq_pipeline.warehouse.sql import NUMBERS, ColumnType, Relation, constant_rows
+from dq_pipeline.warehouse.sql import (
+    NUMBERS,
+    ColumnType,
+    Relation,
+    cast,
+    column,
+    constant_rows,
+    select,
+)
+
+_FILE_AND_LINE = ("_file", "_line")
+_NEEDS = {
+    **dict.fromkeys(_FILE_AND_LINE, ""),
+    LOADED_AT: ", in a pipeline that loads files",
+    PARTITION: ", in a pipeline with `partitions`",
+}
 
 
 def refuse_lost_digits(pipeline: Pipeline, source: Source) -> None:
@@ -40,12 +57,21 @@ def try_repairs(pipeline: Pipeline, source: Source, lookups: Sequence[LookupTabl
         for rules in repaired.values()
         for _, name_read in rules.names_read(pipeline.dialect)
     ]
+    arrival = Arrival(source, pipeline.timezone)
+    wanted = [name for name in wanted if not find_name(name, [*ORIGIN, *arrival.columns])]
     if not repaired or not (rows := _empty_clean_table(pipeline, source, wanted)):
         return
     for name, rules in repaired.items():
         for place, read in rules.names_read(pipeline.dialect):
             with _blaming(pipeline, name, *place):
-                if not find_name(read, rows.columns):
+                of_arrival = (
+                    [*_FILE_AND_LINE, *arrival.columns] if place in rules.expressions else []
+                )
+                if find_name(read, of_arrival):
+                    continue
+                if not find_name(read, rows.columns) or find_name(read, ORIGIN):
+                    if needs := _NEEDS.get(name_key(read)):
+                        raise DqError(f"`{read}` is for `compute` and `fill.sql`{needs}.")
                     raise DqError(
                         f"the source has no column '{read}'. {nearest(read, rows.columns)}"
                     )
@@ -53,7 +79,7 @@ def try_repairs(pipeline: Pipeline, source: Source, lookups: Sequence[LookupTabl
             is_typed = rules.type is not None
             with _blaming(pipeline, name, *place):
                 expression = Expression(
-                    name, written, pipeline.dialect, pipeline.timezone, is_typed
+                    name, written, pipeline.dialect, pipeline.timezone, is_typed, arrival
                 )
                 expression.value(source.store.warehouse, rows)
         fill = rules.fill
@@ -95,5 +121,10 @@ def _empty_clean_table(pipeline: Pipeline, source: Source, wanted: list[str]) ->
         headers = filter(None, (find_name(header, given) for header in (name, *rules.also_named)))
         stored: ColumnType = next((given[header] for header in headers), "text")
         columns[name] = "text" if rules.standardize else rules.type or stored
+    columns |= ORIGIN
     known = {name: kind for name, kind in columns.items() if kind != "other"}
-    return Relation(pipeline.name, live_rows or constant_rows(known, []), columns)
+    if live_rows is None:
+        return Relation(pipeline.name, constant_rows(known, []), columns)
+    own = {name: column(name) for name in given if name not in ORIGIN}
+    origin = {name: cast(None, kind) for name, kind in ORIGIN.items()}
+    return Relation(pipeline.name, select(own | origin, live_rows), columns)

@@ -1,15 +1,17 @@
 """What a stage did, and what the stages of a command did together."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dq_pipeline.checks.evaluate import blocking_failures
 from dq_pipeline.checks.result import Result, worst_first
 from dq_pipeline.fill.grade import Grade
+from dq_pipeline.fill.record import FillsBuild
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.publish.gate import Refusal
+from dq_pipeline.publish.publications import Publication
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.sources.deliveries import Reasons
 from dq_pipeline.sources.partitions import EARLIER
@@ -53,6 +55,11 @@ class StageResult:
     counts: dict[str, int] = field(default_factory=dict)
     notes: dict[str, list[str]] = field(default_factory=dict)
     grades: list[Grade] = field(default_factory=list)
+    calls_left: int = 0
+    publication: Publication | None = None
+    """What was published or, after a refusal, would have been. None if nothing had changed."""
+    checked_again: list[Result] = field(default_factory=list)
+    """The results for other partitions and for deliveries, whose rows an edit has changed."""
     holds: list[Hold] | None = None
     results: list[Result] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
@@ -80,13 +87,16 @@ class StageResult:
 
     def shown_under(self, partition: str) -> str:
         """The rows from before the first partition are shown with it."""
-        return self.partitions[0] if partition == EARLIER else partition
+        settings = self.pipeline.partitions
+        if settings and partition == EARLIER:
+            return settings.first.strftime(settings.key_format)
+        return partition
 
     def verdicts(self) -> dict[tuple[str, str | None], list[Result]]:
         """The results of each check and partition, worst first."""
         by_partition = {check.name for check in self.pipeline.checks_of("partition")}
         verdicts: dict[tuple[str, str | None], list[Result]] = defaultdict(list)
-        for result in self.results:
+        for result in (*self.results, *self.checked_again):
             shown = [result.partition and self.shown_under(result.partition)]
             could_not_run = result.check in by_partition and not result.partition
             for partition in self.partitions if could_not_run else shown:
@@ -123,6 +133,12 @@ class RunReport:
     is_interrupted: bool = False
     rebuilds: dict[str, str] = field(default_factory=dict)
     """By table, why all its rows were built again."""
+    published: Publication | None = None
+    refused: Publication | None = None
+    """What the last run would have published, if the gate refused it."""
+    repairs: Mapping[str, int] = field(default_factory=dict)
+    """See `JudgedBuild.repairs`."""
+    calls_left: int = 0
 
     @property
     def checks(self) -> list[Result]:
@@ -136,7 +152,13 @@ class RunReport:
             self.notes |= stage.notes
             self.verdicts |= stage.verdicts()
             if stage.holds is not None and isinstance(stage.build, JudgedBuild):
-                self.holds = stage.holds
+                self.holds, self.repairs = stage.holds, stage.build.repairs
+            if stage.publication and stage.is_built:
+                self.published = (self.published or Publication()) + stage.publication
+            if stage.publication or isinstance(stage.build, JudgedBuild):
+                self.refused = None if stage.is_built else stage.publication
+            if isinstance(stage.build, FillsBuild):
+                self.calls_left = stage.calls_left
             if stage.table and stage.why_rebuilt:
                 self.rebuilds.setdefault(stage.table.label, stage.why_rebuilt)
         sums = {n: self.facts[n] + counts.get(n, 0) for n in _ADD_UP if n in self.facts}
@@ -147,4 +169,7 @@ class RunReport:
         calls = self.facts.get("filler_calls", 0) + self.facts.get("judge_calls", 0)
         counts = {name: self.facts.get(name, 0) for name in _COUNTS}
         later = {name: self.facts.get(name, 0) for name in ("new_rows", "erased")}
+        later |= (self.published or Publication()).figures | {
+            "repaired": sum(self.repairs.values())
+        }
         return {"pipeline": self.pipeline, **counts, "model_calls": calls, **later}

@@ -27,6 +27,7 @@ from dq_pipeline.state.store import ReadOnlyStore, Store
 from dq_pipeline.upgrade.schema import upgrade_schema
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.cloud import LEASES
+from dq_pipeline.warehouse.draft import Draft
 
 
 class Taken(NamedTuple):
@@ -124,6 +125,13 @@ class Session:
     """The first and the last partition to take; None takes all."""
     erase_elsewhere: Callable[["Session", Redaction], list[str]] = lambda session, redaction: []
     """Erases texts from the orchestrator's storage, when a run finds that an erased key is back."""
+    asks_models: bool = True
+    """False in a plan that uses only the stored answers."""
+
+    @property
+    def is_plan(self) -> bool:
+        """Whether its writes go to a draft, so that nothing outside the warehouse may change."""
+        return isinstance(self.store.warehouse, Draft)
 
     @property
     def is_run(self) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache, cached_property
@@ -215,10 +215,17 @@ class SliceChecker:
         return verdict.basis != self._basis(check, verdict.results)
 
     def judge(
-        self, checks: Sequence[Check], loads: Loads, rows_of: Callable[[Check], Rows]
+        self,
+        checks: Sequence[Check],
+        loads: Loads,
+        rows_of: Callable[[Check], Rows],
+        *,
+        again: bool = False,
     ) -> Iterator[tuple[str, list[Result]]]:
         """Yield each slice's results in turn, so that the caller can hold it before the next."""
-        wanted = {c.name: {key for key in loads if self.lacks_verdict(c, key)} for c in checks}
+        wanted = {
+            c.name: {key for key in loads if again or self.lacks_verdict(c, key)} for c in checks
+        }
         # Checks of the same rows get one object, and so share a query.
         sliced = cache(lambda rows: self.slicing.rows(rows, loads))
         figures = SliceFigures(
@@ -234,6 +241,12 @@ class SliceChecker:
                 self.verdicts.add(key, self._basis(check, results), results, lasts=lasts)
             yield key, self.verdicts.results(checks, key)
         self.verdicts.save()
+
+    def judge_again(self, checks: Sequence[Check], keys: Collection[str]) -> None:
+        """Replace these slices' kept verdicts."""
+        loads, rows_of = self._view(None)
+        chosen = {key: ids for key, ids in loads.items() if key in keys}
+        deque(self.judge(checks, chosen, rows_of, again=True), maxlen=0)
 
     def report(
         self,

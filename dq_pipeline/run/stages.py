@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -13,6 +13,7 @@ from dq_pipeline.checks.history import HISTORY
 from dq_pipeline.checks.result import Result
 from dq_pipeline.clean.held import build_held_rows, held_rows_are_current
 from dq_pipeline.clean.record import CleanBuild
+from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
 from dq_pipeline.erase.erasure import erase_returned, with_computed_keys
@@ -22,8 +23,9 @@ from dq_pipeline.fill.stage import Filling, forget_fills
 from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.placeholders.stage import PLACEHOLDERS
 from dq_pipeline.project.pipeline import Pipeline, seen_by_models
-from dq_pipeline.publish.gate import Gate, Refusal, unpassed_checks
+from dq_pipeline.publish.gate import EDITED, Gate, Refusal, unpassed_checks
 from dq_pipeline.publish.record import JudgedBuild
+from dq_pipeline.publish.upstream import STOPPED
 from dq_pipeline.publish.views import create_view, drop_removed_views
 from dq_pipeline.run.builders import (
     admission_of,
@@ -42,6 +44,9 @@ from dq_pipeline.run.slices import ByPartition
 from dq_pipeline.sources.base import Source, Wanted, raw_name
 from dq_pipeline.sources.deliveries import Reasons
 from dq_pipeline.state.records import Build, Stage
+from dq_pipeline.warehouse.base import WarehouseUnavailable
+from dq_pipeline.warehouse.cloud import CloudWarehouse
+from dq_pipeline.warehouse.draft import sweep_drafts
 from dq_pipeline.warehouse.sql import Relation
 
 RunStep = Stage | Literal["results"]
@@ -51,6 +56,31 @@ _NOTES_SHOWN = 50
 
 def build(session: Session, stage: RunStep, checks: Sequence[Check] | None = None) -> StageResult:
     """Build a stage, and run these of its checks, by default all. The gate always runs all."""
+    if stage == "scan" or not session.pipeline.publishes:  # No published table waits for it.
+        return _build_and_check(session, stage, checks)
+    try:
+        result = _build_and_check(session, stage, checks)
+    except WarehouseUnavailable:
+        raise
+    except Exception:
+        _note_failure(session, stage)
+        raise
+    if result.is_blocked or (result.refusals and result.results):
+        session.store.state.remember(**{STOPPED: stage})
+    elif result.is_built and stage == "judged":
+        session.store.state.remember(**{STOPPED: None})
+    return result
+
+
+def _note_failure(session: Session, stage: RunStep) -> None:
+    with suppress(DqError):
+        if (state := session.store.reopened().state).exists:
+            state.remember(**{STOPPED: stage})
+
+
+def _build_and_check(
+    session: Session, stage: RunStep, checks: Sequence[Check] | None
+) -> StageResult:
     pipeline = session.pipeline
     result = _BUILDS[stage](session)
     if stage not in ("results", "judged"):
@@ -194,6 +224,8 @@ def _scan(session: Session) -> StageResult:
 def _prune_results(session: Session) -> StageResult:
     store = session.store
     history.prune(store, session.now, session.pipeline.keep_history)
+    if not isinstance(store.warehouse, CloudWarehouse):  # There a plan takes no lock.
+        sweep_drafts(store.warehouse, session.project.lock_name(session.pipeline))
     return StageResult(session.pipeline, table=store.relation(HISTORY.name, HISTORY.columns))
 
 
@@ -206,6 +238,7 @@ def _fill(session: Session) -> StageResult:
         name: built.cells.get(name, 0) for name in ("accepted", "in_review", "pending")
     }
     result.counts |= filling.cost._asdict()
+    result.calls_left = filling.calls_left
     result.grades = grades(store) if outcomes(store) else []
     asked = [name for name, rules in pipeline.columns.items() if seen_by_models(name, rules)]
     shown = (grade for grade in result.grades if grade.labels or grade.name in asked)
@@ -215,7 +248,7 @@ def _fill(session: Session) -> StageResult:
 
 def _build_fills(session: Session, filling: Filling) -> FillsBuild:
     built = filling.build(full_refresh=session.full_refresh)
-    if trulens := session.project.target.trulens:
+    if (trulens := session.project.target.trulens) and not session.is_plan:
         trulens.record(session.store, session.pipeline.unreviewable)
     return built
 
@@ -241,7 +274,11 @@ def _pass_gate(session: Session) -> StageResult | None:
     pipeline, store = session.pipeline, session.store
     table_checks, limit = pipeline.checks_of("table", "judged"), pipeline.max_quarantined
     with Gate(
-        publisher_of(session), table_checks, limit, full_refresh=session.full_refresh
+        publisher_of(session),
+        table_checks,
+        limit,
+        full_refresh=session.full_refresh,
+        has_answers=session.asks_models,
     ) as gate:
         scopes = gate.scopes(pipeline.checks_of("partition", "judged"))
         if (of_partitions := admission_of(session).check_at_gate(scopes, session.slices)) is None:
@@ -249,7 +286,13 @@ def _pass_gate(session: Session) -> StageResult | None:
         results, refusals = gate.judge()
         _record(session, "judged", results := results + of_partitions)
         if refusals:
-            return StageResult(pipeline, is_built=False, results=results, refusals=refusals)
+            return StageResult(
+                pipeline,
+                is_built=False,
+                results=results,
+                refusals=refusals,
+                publication=gate.publication,
+            )
         gate.publish()
     built = JudgedBuild.required(store)
     result = _result_of(session, built, table := built.published(store))
@@ -260,7 +303,22 @@ def _pass_gate(session: Session) -> StageResult | None:
         store.cluster(pipeline.name, ["_row"])
         store.cluster(table.label, [*filter(None, [time]), "_row"])
     result.results, result.counts = results, {**built.balance._asdict(), "filled": built.filled}
+    result.publication, result.checked_again = gate.publication, _check_edited(session)
     return result
+
+
+def _check_edited(session: Session) -> list[Result]:
+    """Check again the deliveries, and the other partitions, whose rows an edit has changed."""
+    state, results = session.store.state, list[Result]()
+    if not (edited := state.recall(EDITED)):
+        return results
+    checker = checker_of(session)
+    for stage in ("clean", "judged"):
+        if found := checker.check_again(stage, edited):
+            _record(session, stage, found)
+            results += found
+    state.remember(**{EDITED: None})
+    return results
 
 
 _BUILDS: Mapping[RunStep, Callable[[Session], StageResult]] = {

@@ -18,7 +18,17 @@ from dq_pipeline.sources.settings import SourceSettings
 from dq_pipeline.state.records import Build
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import BATCH_ROWS
-from dq_pipeline.warehouse.sql import Columns, Relation, Sql, any_of, column, is_in, looked_up, sql
+from dq_pipeline.warehouse.sql import (
+    Columns,
+    Relation,
+    Sql,
+    any_of,
+    cast,
+    column,
+    is_in,
+    looked_up,
+    sql,
+)
 
 Rows = Callable[[Sequence[str]], Relation]
 """Gives the rows of the deliveries with these load ids."""
@@ -38,9 +48,9 @@ class SlicedRows:
     """Gives the SQL for the key of the slice that a row is in."""
 
 
-def load_of_row() -> Sql:
+def load_of_row(of: str | None = None) -> Sql:
     """SQL for a row's load id. In every table, a row's id starts with that id."""
-    return sql("SUBSTRING(_row, 1, 16)")
+    return sql("SUBSTRING($id, 1, 16)", id=column("_row", of))
 
 
 def is_row_of(loads: Collection[str]) -> Sql:
@@ -135,6 +145,20 @@ class Bookmark(NamedTuple):
     edition: str
     position: int
     held: Collection[str] = ()
+
+
+class RowPlaces(NamedTuple):
+    """SQL over a row's id, for telling which old and new published rows belong together."""
+
+    origin: Sql
+    """Equal for two readings or copies of one row of the source."""
+    place: Sql
+    """Also equal for the rows at one position in two versions of a file."""
+    load: Sql
+    """Its load id, or an empty text if the source has no deliveries."""
+
+
+READ_AGAIN = "read again"
 
 
 @dataclass
@@ -283,6 +307,10 @@ class Source(ABC):
         """The delivery's partition key, or `EARLIER` or `UNDATED`."""
         return self.deliveries.load_events[load].file
 
+    def partition_key(self, load: str) -> str | None:
+        """The delivery's `_partition`, which names no pseudo-partition."""
+        return None if (key := self.partition_of(load)) in (EARLIER, UNDATED) else key
+
     def partition_rows(self, rows: Rows, loads: Loads) -> SlicedRows:
         """Reads partitions from `rows`, given the deliveries of each."""
         return SlicedRows(
@@ -309,6 +337,18 @@ class Source(ABC):
     def delivery_named(self, name: str) -> str:
         """The load id of the latest delivery of a file."""
         raise ConfigError(f"{self.store.pipeline} loads no files, and has no partition '{name}'.")
+
+    def row_places(self, bookmark: Bookmark | None) -> RowPlaces:
+        """`bookmark` is that of the old rows. A table's row has no place but its content."""
+        content = without_load(column("_row"))
+        return RowPlaces(content, content, load_of_row() if self.dated else cast("", "text"))
+
+    def fate_of(self, load: str) -> str:
+        """Why rows of this delivery may have left the source."""
+        return "source"
+
+    def file_of(self, load: str) -> str | None:
+        return None
 
     def published(self, bookmark: Bookmark | None) -> set[str]:
         """The deliveries that the table had when it was published at this bookmark."""

@@ -13,12 +13,15 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import (
     ORIGIN_COLUMNS,
+    READ_AGAIN,
     Bookmark,
     DeliveredSource,
     Raw,
     RawBuild,
+    RowPlaces,
     Totals,
     Wanted,
+    load_of_row,
     raw_name,
 )
 from dq_pipeline.sources.deliveries import Deliveries
@@ -30,7 +33,17 @@ from dq_pipeline.sources.origin import Origin, Shape, Write, column_differences
 from dq_pipeline.sources.partitions import EARLIER, UNDATED
 from dq_pipeline.sources.raw_writer import raw_columns, stored_places
 from dq_pipeline.sources.retention import accept_losses, accept_shrinkages, expire, recorded_name
-from dq_pipeline.warehouse.sql import Columns, Relation, Sql, cast, column, is_in, select, sql
+from dq_pipeline.warehouse.sql import (
+    Columns,
+    Relation,
+    Sql,
+    cast,
+    column,
+    is_in,
+    looked_up,
+    select,
+    sql,
+)
 
 
 class FileSource(DeliveredSource, Origin):
@@ -51,7 +64,10 @@ class FileSource(DeliveredSource, Origin):
         def is_wanted(name: str) -> bool:
             return calendar is None or calendar.of_file(name) in taken
 
-        build = load_files(self.store, self.settings, self.deliveries, self.erased_keys, is_wanted)
+        dated_by = calendar.settings if calendar else None
+        build = load_files(
+            self.store, self.settings, self.deliveries, self.erased_keys, is_wanted, dated_by
+        )
         if wanted.expire_before:
             built_at = wanted.cleaned_at, wanted.published.position if wanted.published else 0
             expire(self.store, self.deliveries, wanted.expire_before, built_at)
@@ -71,6 +87,12 @@ class FileSource(DeliveredSource, Origin):
         # An undated file that is not held predates `partitions`, or was released by name.
         return EARLIER if key == UNDATED and not self.deliveries.is_held(load) else key
 
+    def partition_key(self, load: str) -> str | None:
+        assert self.calendar
+        name = self.deliveries.name_of(load)
+        key = self.calendar.of_file(name)
+        return self.calendar.settings.key_in(name) if key in (EARLIER, UNDATED) else key
+
     def has_a_date(self, load: str) -> bool:
         return (
             self.calendar is None or self.calendar.of_file(self.deliveries.name_of(load)) != UNDATED
@@ -79,6 +101,33 @@ class FileSource(DeliveredSource, Origin):
     def published(self, bookmark: Bookmark | None) -> set[str]:
         return {self.deliveries.reread.get(load, load) for load in super().published(bookmark)}
 
+    def row_places(self, bookmark: Bookmark | None) -> RowPlaces:
+        deliveries = self.deliveries
+        before = set(deliveries.at(bookmark.position).current() if bookmark else ())
+        readings = {load: deliveries.reread[load] for load in before & deliveries.reread.keys()}
+        files = {
+            load: "" if self.settings.mode == "snapshot" else self.file_of(load) or load
+            for load in before ^ {*deliveries.current()}
+        }
+        return RowPlaces(_with_prefix(readings), _with_prefix(files), load_of_row())
+
+    def fate_of(self, load: str) -> str:
+        present = self.deliveries.reread.get(load, load)
+        if present in self.deliveries.unloaded:
+            return "unloaded"
+        if present not in self.deliveries.current():
+            return "superseded"
+        return "source" if present == load else READ_AGAIN
+
+    def file_of(self, load: str) -> str | None:
+        deliveries = self.deliveries
+        if (present := deliveries.reread.get(load, load)) not in deliveries.load_events:
+            return None
+        name = deliveries.name_of(present)
+        for _ in deliveries.renamed:  # A name may have come back, so the renames can form a loop.
+            name = name if name in deliveries.versions else deliveries.renamed.get(name, name)
+        return name
+
     def delivery_named(self, name: str) -> str:
         deliveries = self.deliveries
         loads = deliveries.versions[recorded_name(name, list(deliveries.versions), self.settings)]
@@ -86,7 +135,8 @@ class FileSource(DeliveredSource, Origin):
 
     def changed_partitions(self, counted: Mapping[str, int]) -> set[str]:
         assert self.calendar
-        return set(map(self.calendar.of_file, unread_files(self.settings, self.deliveries)))
+        unread = unread_files(self.settings, self.deliveries, self.calendar.settings)
+        return set(map(self.calendar.of_file, unread))
 
     def undated(self) -> list[str]:
         assert self.calendar
@@ -251,3 +301,11 @@ class FileSource(DeliveredSource, Origin):
             return listed
         earliest = min(self.deliveries.load_events[load].loaded_at for load in loads)
         return sql("$listed AND _loaded_at >= $earliest", listed=listed, earliest=earliest)
+
+
+def _with_prefix(by_load: Mapping[str, str]) -> Sql:
+    """A row's id, with these texts in place of their load ids."""
+    if not by_load:
+        return column("_row")
+    prefix = looked_up(load_of_row(), dict(sorted(by_load.items())))
+    return sql("COALESCE($prefix || SUBSTRING(_row, 17), _row)", prefix=prefix)

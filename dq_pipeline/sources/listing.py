@@ -33,6 +33,11 @@ class LocalFile:
         status = self.path.stat()
         return fingerprint(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
+    def identity(self) -> str:
+        """Stays the same when the file is renamed, and differs for a copy of it."""
+        status = self.path.stat()
+        return fingerprint(status.st_ino, status.st_mtime_ns)[:12]
+
     def seconds_unchanged(self) -> float:
         return abs(time.time() - self.path.stat().st_mtime)
 
@@ -69,6 +74,9 @@ class RemoteFile:
         return fingerprint(
             [str(value) for key, value in sorted(self.info.items()) if key.lower() in changing]
         )
+
+    def identity(self) -> str:
+        return ""  # A bucket renames a file by copying it.
 
     def seconds_unchanged(self) -> float:
         return float("inf")

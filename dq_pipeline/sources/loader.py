@@ -24,6 +24,7 @@ from dq_pipeline.sources.erased_keys import ErasedKeys
 from dq_pipeline.sources.formats.reading import open_sheet
 from dq_pipeline.sources.formats.sheet import Sheet, UnreadableFile
 from dq_pipeline.sources.listing import content_hash, find_files
+from dq_pipeline.sources.partitions import Partitions
 from dq_pipeline.sources.raw_writer import RawWriter
 from dq_pipeline.sources.retention import delete_expired, discrepancies
 from dq_pipeline.sources.settings import SourceSettings
@@ -98,20 +99,35 @@ class _Delivery(NamedTuple):
     """Fails if the file has changed since it was opened."""
 
 
-def unread_files(source: SourceSettings, deliveries: Deliveries) -> list[str]:
+def unread_files(
+    source: SourceSettings, deliveries: Deliveries, partitions: Partitions
+) -> list[str]:
     """The files that are new, or have been saved since a run looked at them."""
     unread, columns = [], KnownColumns(deliveries, source.expected)
     for name, file in find_files(source).items():
         with suppress(OSError):  # It has gone since it was listed.
-            if not _Signatures.of(file.stamp(), source).match(deliveries.latest.get(name), columns):
+            seen = _Signatures.of(file.stamp(), source).match(deliveries.latest.get(name), columns)
+            if not seen or _copies_another_partition(name, deliveries, partitions):
                 unread.append(name)
     return unread
+
+
+def _copies_another_partition(
+    name: str, deliveries: Deliveries, partitions: Partitions | None
+) -> bool:
+    """Whether the file was skipped as a copy of one that `partitions` now tells it apart from."""
+    seen = deliveries.latest.get(name)
+    if not (partitions and seen and seen.status == "skipped" and seen.load_id):
+        return False
+    original = deliveries.name_of(deliveries.reread.get(seen.load_id, seen.load_id))
+    return partitions.tells_apart(name, original)
 
 
 class _Signatures(NamedTuple):
     """What `loads` records of a file, so that a run can skip the file while it is unchanged."""
 
     loaded: str
+    """It is stored with the file's `identity` after it."""
     failed: str
     """Includes the code's version: another release may be able to read the file."""
 
@@ -122,7 +138,7 @@ class _Signatures(NamedTuple):
 
     def match(self, before: LoadEvent | None, columns: KnownColumns) -> bool:
         if before is None or before.load_id:
-            return before is not None and before.signature == self.loaded
+            return before is not None and (before.signature or "").startswith(self.loaded)
         return before.signature in (self.failed, columns.signature(self.failed))
 
 
@@ -132,11 +148,12 @@ def load_files(
     deliveries: Deliveries,
     erased_keys: ErasedKeys,
     is_wanted: Callable[[str], bool],
+    partitions: Partitions | None,
 ) -> RawBuild:
     store.claim(LOADS.name, raw_name(store))
     store.ensure(LOADS)
     delete_expired(store, deliveries)
-    loader = _Loader(store, source, deliveries, RawWriter(store, erased_keys))
+    loader = _Loader(store, source, deliveries, RawWriter(store, erased_keys), partitions)
     loader.take_all(is_wanted)
     latest = [deliveries.latest[name] for name in sorted(loader.files) if name in deliveries.latest]
     failures = [(event.file, str(event.message)) for event in latest if event.status == "failed"]
@@ -150,7 +167,8 @@ def load_files(
         kind = UnreadableFile if failures else DqError  # Alerts leave out what may quote a line.
         causes = [*(message for _, message in failures), *waiting]
         raise kind("\n".join(causes) or "No file has arrived for these partitions.")
-    copies = [f"{event.file}: {event.message}" for event in latest if event.status == "skipped"]
+    newest_first = sorted(latest, key=lambda event: event.run_id != store.run_id)
+    copies = [f"{seen.file}: {seen.message}" for seen in newest_first if seen.status == "skipped"]
     return RawBuild(files=len(latest), failures=failures, skipped=copies + waiting)
 
 
@@ -158,8 +176,14 @@ class _Loader:
     """One run's pass over the source's files."""
 
     def __init__(
-        self, store: Store, source: SourceSettings, deliveries: Deliveries, writer: RawWriter
+        self,
+        store: Store,
+        source: SourceSettings,
+        deliveries: Deliveries,
+        writer: RawWriter,
+        partitions: Partitions | None,
     ) -> None:
+        self._partitions = partitions
         self._store, self._source, self._deliveries = store, source, deliveries
         self._options = source.read_options
         self._given_options = self._options.model_dump(exclude_defaults=True)
@@ -229,6 +253,7 @@ class _Loader:
             stamp = file.stamp()
             signatures = _Signatures.of(stamp, self._source)
             seen = signatures.match(before, self._columns)
+            seen &= not _copies_another_partition(name, self._deliveries, self._partitions)
             if before and seen and self._present_id(before) not in self._missing:
                 return
 
@@ -239,11 +264,12 @@ class _Loader:
             time.sleep(max(0, self._settle - file.seconds_unchanged()))
             confirm_finished()
             with file.fetched() as path:
-                content = content_hash(path)
+                signature = signatures.loaded + file.identity()
+                content = self._content_of(name, content_hash(path))
                 load_id = self._deliveries.reading_of(content) or self._first_id(content)
                 delivery = _Delivery(path, name, load_id, confirm_finished)
                 for outcome in self._outcomes(delivery, may_wait):
-                    record(**{"signature": signatures.loaded, "content_hash": content} | outcome)
+                    record(**{"signature": signature, "content_hash": content} | outcome)
         except _StillChanging:
             self.unfinished.append(name)
         except UnrelatedFile as error:
@@ -255,6 +281,24 @@ class _Loader:
             if error.errno in _NO_ROOM:  # No fault of the file's, so the run must not go on.
                 raise DqError(f"{name} was not loaded: the disk is full ({error}).") from None
             record("failed", message=f"{name}: {error.strerror or error}")
+
+    def _content_of(self, name: str, digest: str) -> str:
+        """What `loads` knows the bytes by. Each partition that gets them has its own delivery."""
+        deliveries, partitions = self._deliveries, self._partitions
+        before = deliveries.latest.get(name)
+        if before and before.status != "skipped" and (before.content_hash or "").endswith(digest):
+            return before.content_hash or ""
+        if not (partitions and (first := deliveries.reading_of(digest))):
+            return digest
+        own = f"{fingerprint(digest, partitions.key_in(name))[:16]}-{digest}"
+        if deliveries.reading_of(own):
+            return own
+        identity = self.files[name].identity()
+        for former, seen in deliveries.latest.items() if identity else ():
+            is_renamed = former not in self.files and (seen.signature or "").endswith(identity)
+            if is_renamed and (seen.content_hash or "").endswith(digest):
+                return seen.content_hash or ""
+        return own if partitions.tells_apart(name, deliveries.name_of(first)) else digest
 
     def _known(self, name: str, load_id: str) -> dict[str, Any] | None:
         """The event for a file whose bytes have been loaded before. None if they are new."""
@@ -378,7 +422,7 @@ class _Loader:
             load_id = self._present_id(seen) or ""
             if load_id in wanted and load_id in deliveries.expired and name in self.files:
                 with self.files[name].fetched() as path:
-                    if content_hash(path) == seen.content_hash:
+                    if (seen.content_hash or "").endswith(content_hash(path)):
                         self._recover(_Delivery(path, name, load_id, lambda: None))
 
     def _promote_copies(self, names: list[str]) -> None:

@@ -60,10 +60,22 @@ class Partitions(Settings):
     @property
     def first(self) -> datetime:
         """The start of the first partition, on the pipeline's clock."""
+        return self._period_of(self.start)
+
+    def key_in(self, file: str) -> str | None:
+        """The key that a file's date has, or would have if the partitions reached that far."""
+        local = self.time_in(file)
+        return self._period_of(local).strftime(self.key_format) if local else None
+
+    def tells_apart(self, file: str, other: str) -> bool:
+        """Whether two files' names date them to different partitions."""
+        return len({self.key_in(file), self.key_in(other)} - {None}) == 2
+
+    def _period_of(self, local: datetime) -> datetime:
         if self.every == "hour":
-            return self.start.replace(minute=0, second=0, microsecond=0)
-        into = {"day": 0, "week": self.start.weekday(), "month": self.start.day - 1}[self.every]
-        return datetime.combine(self.start.date() - timedelta(days=into), time())
+            return local.replace(minute=0, second=0, microsecond=0)
+        into = {"day": 0, "week": local.weekday(), "month": local.day - 1}[self.every]
+        return datetime.combine(local.date() - timedelta(days=into), time())
 
     def time_in(self, file: str) -> datetime | None:
         """The local time in a file's name. None if the name does not fit or has no real date."""

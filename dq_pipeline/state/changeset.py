@@ -8,7 +8,7 @@ from uuid import uuid4
 from sqlglot import exp
 
 from dq_pipeline.state.entries import STATE
-from dq_pipeline.state.ledger import fit_in_a_statement
+from dq_pipeline.state.ledger import Ledger, fit_in_a_statement
 from dq_pipeline.state.records import Build, BuildPlan, Inputs, Output, code_version
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import WORK_PREFIX, Patch, Row, WarehouseError
@@ -42,6 +42,7 @@ class Changeset:
         self._replaced: dict[str, None] = {}
         self._patches: dict[str, Patch] = {}
         self._notes: dict[str, Any] = {}
+        self._records: list[tuple[Ledger[Any], Row]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -135,6 +136,11 @@ class Changeset:
         """Keep entries of `dq_state` for the commit to write with the record."""
         self._notes |= entries
 
+    def append(self, ledger: Ledger[Any], record: Row) -> None:
+        """Keep a record for the commit to append to a ledger, which no rebuild replaces."""
+        self.store.ensure(ledger)
+        self._records.append((ledger, record))
+
     def after(self, name: str) -> Sql:
         """The table as the commit will leave it."""
         if name in self._replaced:
@@ -161,6 +167,8 @@ class Changeset:
             last.model_copy(update={"finished": False}).save(store)
         with store.warehouse.transaction():
             self.apply()
+            for ledger, record in self._records:
+                store.append(ledger, [record])
             for name in set(last.outputs if last else ()) - set(names):
                 if name.startswith("dq_"):
                     store.drop(name)

@@ -70,6 +70,11 @@ class Store:
             writer=self._writer,
         )
 
+    def reopened(self) -> "Store":
+        """The same schema, with nothing that this store has cached or noted."""
+        shares = self._shares_schema
+        return Store(self.warehouse, self.schema, self.pipeline, self.run_id, shares_schema=shares)
+
     def table(self, name: str) -> exp.Table:
         return table(self.schema, name)
 

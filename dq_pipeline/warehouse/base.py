@@ -47,6 +47,10 @@ class WarehouseHeld(WarehouseUnavailable):
     """Another run or program holds the warehouse, and the wait for it has timed out."""
 
 
+class Disturbed(WarehouseHeld):
+    """A run has changed the tables while they were read."""
+
+
 class StoredColumn(NamedTuple):
     name: str
     type: ColumnType
@@ -111,6 +115,10 @@ class WarehouseSettings(Settings):
     def exists(self) -> bool:
         """False if the warehouse is a file that no run has made yet."""
         return True
+
+    def elsewhere(self, folder: Path) -> Self:
+        """If the warehouse is a file, the same settings for a new one in this folder."""
+        return self
 
     @abstractmethod
     def schema_for(self, pipeline_schema: str | None) -> str: ...
@@ -211,6 +219,19 @@ class Warehouse(ABC):
         The context yields a function that raises if the hold was lost.
         """
 
+    def watch(self, schema: str) -> AbstractContextManager[object]:
+        """Like `hold`, for a reader: it writes nothing, and raises `Disturbed` if a run did."""
+        return self.hold(schema)
+
+    def schemas(self) -> list[str]:
+        """The stored names of the database's schemas."""
+        listing = """SELECT schema_name FROM information_schema.schemata
+            WHERE catalog_name = CURRENT_DATABASE()"""
+        return [name for (name,) in self.rows(listing)]
+
+    def refuse_to_replace(self, target: exp.Table, aside: exp.Table) -> None:  # noqa: B027
+        """Raise if `swap` would refuse to give the target these columns."""
+
     def release(self) -> None:
         self._connections.close()
 
@@ -230,7 +251,7 @@ class Warehouse(ABC):
         """The columns that a query would return. The query is not run."""
         raise DqError(f"`source.query` is not available on {self.dialect}.")
 
-    def checksum(self, table: exp.Table) -> str | None:
+    def checksum(self, table: Sql) -> str | None:
         """A checksum of all cells, or None on an engine where reading a table has a cost."""
         return None
 

@@ -223,6 +223,11 @@ class BigQuery(CloudWarehouse):
     def identities(self, schema: exp.Identifier) -> dict[str, str]:
         return self._creation_times(schema, None)
 
+    def schemas(self) -> list[str]:
+        with self._connected() as client:
+            listed = client.list_datasets(retry=retry(), timeout=_REQUEST_SECONDS)
+            return [found.dataset_id for found in listed]
+
     def _creation_times(
         self, schema: exp.Identifier, catalog: exp.Identifier | None
     ) -> dict[str, str]:

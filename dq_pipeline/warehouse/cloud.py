@@ -5,7 +5,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from uuid import uuid4
 
@@ -14,7 +14,9 @@ from sqlglot import exp
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.terminal import announce
 from dq_pipeline.warehouse.base import (
+    Disturbed,
     Patch,
+    Row,
     StoredColumn,
     Warehouse,
     WarehouseError,
@@ -72,6 +74,21 @@ class Lease:
         finally:
             self._warehouse.release()
 
+    @contextmanager
+    def watched(self, wait: timedelta) -> Iterator[None]:
+        """Wait until no run has the lease, and raise after the block if one has had it since."""
+        deadline, announced = time.monotonic() + wait.total_seconds(), False
+        while (before := self._state()) and (holder := before[0]):
+            if time.monotonic() >= deadline:
+                raise WarehouseHeld(f"{self._place} is held by {holder}.")
+            if not announced:
+                print(f"Waiting for {self._place}, held by {holder}.", file=sys.stderr)
+                announced = True
+            time.sleep(_POLL_SECONDS)
+        yield
+        if self._state() != before:
+            raise Disturbed(f"A run changed {self._place} while it was read. Try again.")
+
     def confirm(self) -> None:
         """Fail if the lease lapsed, as after a long pause, and another run took it."""
         with self._lock:
@@ -83,7 +100,7 @@ class Lease:
 
     def _acquire(self, deadline: float) -> None:
         warehouse = self._warehouse
-        if self._table.name not in map(str.lower, warehouse.tables(self._table.args["db"])):
+        if not self._exists():
             warehouse.create_schema(self._schema)
             free = {"holder": cast(None, "text"), "renewed": cast(0, "integer")}
             row = select(free, sql("SELECT 1 AS one"))
@@ -107,6 +124,17 @@ class Lease:
         while not stop.wait(LEASE_SECONDS / 4):
             with self._lock, suppress(WarehouseError):
                 self._update(self._me, "holder = $me")
+
+    def _exists(self) -> bool:
+        return self._table.name in map(str.lower, self._warehouse.tables(self._table.args["db"]))
+
+    def _state(self) -> Row | None:
+        """The holder, unless its lease has lapsed, and the time of the last write."""
+        state = (
+            "SELECT CASE WHEN renewed >= dq_epoch_now() - $lasts THEN holder END, renewed FROM $t"
+        )
+        query = sql(state, t=self._table, lasts=int(LEASE_SECONDS))
+        return self._warehouse.rows(query)[0] if self._exists() else None
 
     def _holder(self) -> str | None:
         holder: str | None = self._warehouse.value(sql("SELECT holder FROM $t", t=self._table))
@@ -140,6 +168,12 @@ class CloudWarehouse(Warehouse):
     def hold(self, schema: str) -> Iterator[Callable[[], None]]:
         with Lease(self, schema).held(self._wait) as lease:
             yield lease.confirm
+
+    def watch(self, schema: str) -> AbstractContextManager[object]:
+        return Lease(self, schema).watched(self._wait)
+
+    def refuse_to_replace(self, target: exp.Table, aside: exp.Table) -> None:
+        self._plan(aside, target)
 
     def swap(self, replacements: Sequence[tuple[exp.Table, exp.Table]]) -> None:
         present = {name.lower() for name in self.tables(replacements[0][1].args["db"])}

@@ -69,6 +69,9 @@ class DuckDBSettings(WarehouseSettings, name="duckdb"):
     def exists(self) -> bool:
         return self.path.exists()
 
+    def elsewhere(self, folder: Path) -> Self:
+        return self.model_copy(update={"path": folder / self.path.name})
+
     def schema_for(self, pipeline_schema: str | None) -> str:
         return prefixed_schema(self.schema_name, pipeline_schema, "main")
 
@@ -180,7 +183,7 @@ class DuckDB(Warehouse):
         )
         return dict(self.rows(listing))
 
-    def checksum(self, table: exp.Table) -> str:
+    def checksum(self, table: Sql) -> str:
         query = "SELECT CAST(SUM(HASH(dq_whole_row)) AS TEXT) FROM $table AS dq_whole_row"
         return str(self.value(sql(query, table=table)))
 

@@ -292,10 +292,12 @@ class Snowflake(CloudWarehouse):
 
     def create_schema(self, schema: str) -> None:
         """IF NOT EXISTS would need the right to create schemas even where this one exists."""
-        database = self.render(identifier(self._settings.database))
-        present = self.rows(f"SHOW TERSE SCHEMAS IN DATABASE {database}")
-        if self.stored_name(schema) not in (row[1] for row in present):
+        if self.stored_name(schema) not in self.schemas():
             super().create_schema(schema)
+
+    def schemas(self) -> list[str]:
+        database = self.render(identifier(self._settings.database))
+        return [row[1] for row in self.rows(f"SHOW TERSE SCHEMAS IN DATABASE {database}")]
 
     def identities(self, schema: exp.Identifier) -> dict[str, str]:
         listing = sql(

@@ -132,3 +132,9 @@ def test_a_total_of_an_unreadable_price_is_not_released_by_its_repair(bench):
     bench.pipeline(settings, "sku,price\na,5\na,5\na,5\na,5x\n")
     bench.run()
     assert bench.published("total") == [(10,)] * 3
+
+
+def test_a_partition_cannot_be_read_without_partitions(bench):
+    bench.pipeline("columns: {day: {compute: _partition}}", "id\n1\n")
+    [error] = bench.attempt().errors
+    assert "t.yaml:3" in error and "in a pipeline with `partitions`" in error

@@ -206,3 +206,35 @@ def test_a_row_whose_time_moves_is_published_once(on_both, key):
         on_both.sql(f"INSERT INTO events VALUES (5, '{day(2)}')")
     on_both.run(partition=str(day(4)))
     assert on_both.sql("SELECT CAST(day AS TEXT) FROM judged_t WHERE id = 2") == [(str(day(4)),)]
+
+
+BY_NAME = f"partitions: {{every: day, start: {day(2)}, file_name: '%Y-%m-%d*.csv'}}\n"
+STOCK = "item,units\nbolt,5\n"
+
+
+def days_with_stock(bench):
+    return [key for (key,) in bench.sql("SELECT day FROM judged_t ORDER BY 1")]
+
+
+def test_equal_files_count_once_in_each_partition(bench):
+    bench.pipeline(BY_NAME + "columns: {day: {type: date, compute: _partition}}")
+    for name in (day(0), day(1), day(2), f"{day(2)} again", day(3)):
+        bench.write(f"in/{name}.csv", STOCK)
+    [skipped] = bench.run().notes["skipped_files"]
+    assert skipped == f"in/{day(2)} again.csv: same content as in/{day(2)}.csv"
+    assert days_with_stock(bench) == [day(0), day(1), day(2), day(3)]
+    folder = bench.folder / "pipelines/in"
+    (folder / f"{day(3)}.csv").rename(folder / f"{day(4)}.csv")
+    (folder / f"{day(0)}.csv").unlink()
+    bench.write(f"in/{day(5)}.csv", STOCK)
+    bench.run()
+    assert days_with_stock(bench) == [day(0), day(1), day(2), day(4), day(5)]
+
+
+def test_a_skipped_copy_is_loaded_once_partitions_tell_it_apart_and_then_stays(bench):
+    for n in (2, 3):
+        bench.write(f"in/{day(n)}.csv", STOCK)
+    for partitions, rows in (("", 1), (BY_NAME, 2), ("", 2)):
+        bench.pipeline(partitions)
+        assert bench.run().facts["published"] == rows
+        bench.write(f"in/{day(2)}.csv", STOCK)

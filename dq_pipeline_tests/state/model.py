@@ -117,3 +117,14 @@ class Table(Model):
         rows = [row for row in self.rows if row.id not in self.erased]
         self.has_comma |= any("," in row.amount for row in rows)
         return self.tables([(row, number(row.amount, self.has_comma)) for row in rows])
+
+
+def difference(before, after):
+    """How many rows were added, withdrawn and changed. Each row is its key, place and cells."""
+    counts = [Counter(key for key, _, _ in rows) for rows in (before, after)]
+    old, new = (
+        {key if max(n[key] for n in counts) == 1 else place: cells for key, place, cells in rows}
+        for rows in (before, after)
+    )
+    changed = sum(old[pair] != new[pair] for pair in old.keys() & new.keys())
+    return [len(new.keys() - old.keys()), len(old.keys() - new.keys()), changed]

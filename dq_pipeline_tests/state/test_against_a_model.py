@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
@@ -23,9 +24,10 @@ from hypothesis.stateful import (
 
 from dq_pipeline.review.service import open_reviews
 from dq_pipeline.state.ledger import utc_now
+from dq_pipeline.warehouse.base import WarehouseError
 from dq_pipeline_tests import faults
 from dq_pipeline_tests.review.test_review_decisions import items, mend
-from dq_pipeline_tests.state.model import Delivery, Files, Row, Table, Tables
+from dq_pipeline_tests.state.model import Delivery, Files, Row, Table, Tables, difference
 from dq_pipeline_tests.workbench import Workbench
 
 pytestmark = pytest.mark.slow
@@ -40,6 +42,14 @@ def picked(among, pick):
     return sorted(among)[pick % len(among)]
 
 
+def publications(bench):
+    with suppress(WarehouseError):  # Nothing has been published.
+        return bench.sql(
+            "SELECT added, withdrawn, changed FROM dq_publications ORDER BY published_at"
+        )
+    return []
+
+
 class History(RuleBasedStateMachine):
     """Each rule changes the project and the model. After each, dq runs and must agree."""
 
@@ -47,7 +57,7 @@ class History(RuleBasedStateMachine):
         super().__init__()
         self.bench, self.serials = bench, count(1)
         self.is_partitioned, self.city, self.killed_at = False, "city", None
-        self.amount_type = "decimal"
+        self.amount_type, self.places = "decimal", {}
 
     def row(self, id, amount, city="Oslo", **more):
         """No two rows have the same unreadable text, so a mend is for one row."""
@@ -99,6 +109,14 @@ class History(RuleBasedStateMachine):
     def switch_partitions(self):
         self.is_partitioned = self.model.is_partitioned = not self.is_partitioned
 
+    def published(self):
+        """Each row's key, place and cells."""
+        if not publications(self.bench):
+            return []
+        rows = self.bench.sql(f"SELECT note, id, amount, {self.published_city} FROM judged_t")
+        cells = [(note, id, Decimal(str(amount)), city) for note, id, amount, city in rows]
+        return sorted((row[1], self.places.get(row[0], row[0]), row) for row in cells)
+
     @invariant()
     def run(self):
         self.play()
@@ -111,7 +129,16 @@ class History(RuleBasedStateMachine):
         if self.killed_at:
             faults.run_apart(bench, self.killed_at, faults.kill)
             self.killed_at = None
+        before, recorded = self.published(), len(publications(bench))
+        [plan] = json.loads(bench.dq("plan", "--ask", "--json").stdout)
+        assert (self.published(), len(publications(bench))) == (before, recorded)
         bench.run()
+        self.published_city = self.city
+        of_run = publications(bench)[recorded:]
+        figures = [sum(figures[at] for figures in of_run) for at in range(3)]
+        assert [plan["added"], plan["withdrawn"], plan["changed"]] == figures
+        # Each stretch of partitions is a run, and a row can leave in one and return in the next.
+        assert of_run[1:] or figures == difference(before, self.published())
         moved = {
             name: Counter(note for (note,) in bench.sql(f"SELECT note FROM {name}"))
             for name in ["quarantine", *["duplicates"] * self.model.dedupes]
@@ -141,6 +168,7 @@ class OfFiles(History):
         self.bench.write(f"in/{name}", f"note;id;amount;{header}\n{lines}")
         self.model.versions[name].append(Delivery(rows, next(self.serials)))
         self.model.days[name] = day
+        self.places |= {row.note: (name, at) for at, row in enumerate(rows)}
 
     @rule(
         file=st.sampled_from("ab"),

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
+from dq_pipeline.clean.arrival import Arrival
 from dq_pipeline.clean.cells import CellChange
+from dq_pipeline.clean.settings import PARTITION
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.names import find_name
 from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.base import Warehouse, WarehouseError, WarehouseUnavailable
 from dq_pipeline.warehouse.sql import (
@@ -22,7 +25,7 @@ from dq_pipeline.warehouse.sql import (
 )
 from dq_pipeline.warehouse.text_sql import cast_if_plain
 from dq_pipeline.warehouse.user_sql import names_read, over_row
-from dq_pipeline.warehouse.value_sql import as_written, cast_beside
+from dq_pipeline.warehouse.value_sql import TIMES, as_written, cast_beside
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Expression:
     timezone: str
     has_type_check: bool
     """Without a type check, nothing would report a result that the column cannot hold."""
+    arrival: Arrival
 
     @property
     def reads(self) -> list[str]:
@@ -61,8 +65,8 @@ class Expression:
 
     def value(self, warehouse: Warehouse, rows: Relation) -> tuple[Sql, Sql | None]:
         """Return the result in the column's type, and a test for a failed cast if one can fail."""
-        result = exp.Paren(this=over_row(user_sql.expression(self.written, self.dialect), rows))
-        kind, result_type = rows.columns[self.column], self._type_of(warehouse, result, rows)
+        kind = rows.columns[self.column]
+        result, result_type = self._result(warehouse, rows)
         if kind == "other" or result_type == "other":
             raise DqError(f"`{self.written}` must give '{self.column}' a text, number or time.")
         if kind == "text":
@@ -84,6 +88,28 @@ class Expression:
             )
         has_result = "$value IS NULL AND $result <> ''"
         return value, sql(has_result, value=value, result=as_text(result, result_type))
+
+    def _result(self, warehouse: Warehouse, rows: Relation) -> tuple[Sql, ColumnType]:
+        looked_up = {
+            name: kind
+            for name, kind in self.arrival.columns.items()
+            if find_name(name, self.reads) and not find_name(name, rows.columns)
+        }
+        blanks = {name: cast(None, kind) for name, kind in looked_up.items()}
+        readable = Relation(
+            rows.label,
+            select(rows.all_columns() | blanks, rows.source) if blanks else rows.source,
+            {**rows.columns, **looked_up},
+        )
+        result = exp.Paren(this=over_row(user_sql.expression(self.written, self.dialect), readable))
+        kind = rows.columns[self.column]
+        if PARTITION in looked_up and result.this == column(PARTITION) and kind in TIMES:
+            return self.arrival.start(kind), kind
+        result_type = self._type_of(warehouse, result, readable)
+        for use in list(result.find_all(exp.Column)):
+            if use.name in looked_up and use.table in ("", "t"):
+                use.replace(self.arrival.cell(use.name))
+        return result, result_type
 
     def _type_of(self, warehouse: Warehouse, result: Sql, rows: Relation) -> ColumnType:
         """Asking the engine also finds unknown functions and unsuitable arguments."""

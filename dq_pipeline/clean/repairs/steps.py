@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from typing import Any
 
+from dq_pipeline.clean.arrival import Arrival
 from dq_pipeline.clean.cells import CellChange, Cells, is_unreadable
 from dq_pipeline.clean.decisions import IN_FORCE, Decided, Decision, decided_cells, rows_with_text
 from dq_pipeline.clean.layout import Field
@@ -46,11 +47,14 @@ class StepInputs:
     targets: Targets
     decided: Decided
     lookups: Sequence[LookupTable]
+    arrival: Arrival
 
     def expression(self, name: str, written: str) -> Expression:
         settings = self.settings
         has_type = settings.columns[name].type is not None
-        return Expression(name, written, settings.dialect, settings.timezone, has_type)
+        return Expression(
+            name, written, settings.dialect, settings.timezone, has_type, self.arrival
+        )
 
     def lookup(self, name: str, settings: Lookup) -> LookupTable:
         return next(t for t in self.lookups if (t.column, t.settings) == (name, settings))

@@ -55,6 +55,7 @@ answers:
   amount_type: 0
   seen_type: 0
   row_balance: 0
+  published_rows_kept: 0
   id_not_null: 0
   id_unique: 1
   ship_colour_accepted_values: 2
