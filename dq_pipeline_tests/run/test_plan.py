@@ -145,19 +145,16 @@ def test_a_run_that_starts_under_a_plan_without_a_lock_is_noticed(on_engine):
         bench.run()
 
 
-def test_a_plan_needs_only_to_read_and_to_create_a_schema(on_engine):
+def test_a_plan_needs_only_to_read_and_to_create_a_schema(on_engine, engines):
     bench = on_engine("postgres")
     filled(bench)
     bench.run()
     role, url = f"planner_{bench.schema}", urlsplit(bench.warehouse["url"])
-    with bench.project.target.warehouse.open({}) as warehouse:
-        for statement in (
-            f"CREATE ROLE {role} LOGIN PASSWORD 'plan'",
-            f"GRANT CREATE ON DATABASE {url.path[1:]} TO {role}",
-            f"GRANT USAGE ON SCHEMA {bench.schema} TO {role}",
-            f"GRANT SELECT ON ALL TABLES IN SCHEMA {bench.schema} TO {role}",
-        ):
-            warehouse.execute(statement)
+    engines("postgres").as_admin(f"""
+        CREATE ROLE {role} LOGIN PASSWORD 'plan';
+        GRANT CREATE ON DATABASE {url.path[1:]} TO {role};
+        GRANT USAGE ON SCHEMA {bench.schema} TO {role};
+        GRANT SELECT ON ALL TABLES IN SCHEMA {bench.schema} TO {role}""")
     place = url._replace(netloc=f"{role}:plan@{url.netloc.rpartition('@')[2]}")
     bench.warehouse |= {"url": place.geturl()}
     filled(bench)
