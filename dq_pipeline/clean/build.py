@@ -36,6 +36,7 @@ from dq_pipeline.clean.layout import (
     headers_of,
     lay_out,
     traced_columns,
+    upstream_provenance,
     with_upstream_provenance,
 )
 from dq_pipeline.clean.mends import ROW_NAME, Mends, all_names, given_rows, named_apart
@@ -251,6 +252,7 @@ class Cleaner:
         return CleanBuild(
             columns=derived.rows.columns,
             fields=[field.name for field in self._fields],
+            inherited=upstream_provenance(self._fields) if self._is_chained else [],
             traced=self._traced,
             labels=self._labels,
             spelled=sorted(derived.spellings.columns),
@@ -388,10 +390,14 @@ class Cleaner:
     def _raw(self) -> Raw:
         return self.source.raw()
 
+    @property
+    def _is_chained(self) -> bool:
+        read = map(str.lower, self.settings.source.tables_read)
+        return not self.store.neighbours.keys().isdisjoint(read)
+
     @cached_property
     def _fields(self) -> list[Field]:
-        read = map(str.lower, self.settings.source.tables_read)
-        if self.store.neighbours.keys().isdisjoint(read):
+        if not self._is_chained:
             return self._as_laid_out
         overlaid = [*self.mends.columns, *(self._corrections.columns if self._corrections else ())]
         return with_upstream_provenance(self.settings, self._as_laid_out, overlaid)

@@ -1,5 +1,6 @@
 """Which source columns make each column of the clean table."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -209,6 +210,17 @@ def with_upstream_provenance(
         if field.name in renamed
         else field
         for field in fields
+    ]
+
+
+def upstream_provenance(fields: Sequence[Field]) -> list[str]:
+    """The columns in which other pipelines have said where a row or a cell came from."""
+    names = [name_key(field.name) for field in fields]
+    marks = {f"{name}_{suffix}" for name in names for suffix in (*_PROVENANCE, "typed")}
+    return [
+        field.name
+        for field, name in zip(fields, names, strict=True)
+        if re.fullmatch(r"_row(_\d+)+", name) or re.sub(f"^({UPSTREAM})*", "", name) in marks
     ]
 
 

@@ -21,6 +21,8 @@ class CleanBuild(Build):
     columns: Columns
     fields: list[str] = []
     """The columns that hold the rows' own cells."""
+    inherited: list[str] = []
+    """Those of them that are another pipeline's row ids and provenance."""
     traced: list[str] = []
     """Columns that have a `_source` column."""
     labels: dict[str, str] = {}

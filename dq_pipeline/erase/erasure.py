@@ -77,7 +77,10 @@ def erase_rows(
         erasure.not_reached += elsewhere(traces.redaction)
         if not isinstance(store.warehouse, Draft):
             _erase_beside_warehouse(project, pipeline, traces)
-        left = sweep_drafts(store.warehouse, project.lock_name(pipeline))
+        sharing = (p for p in project.pipelines.values() if project.schema_of(p) == store.schema)
+        left = [
+            name for p in sharing for name in sweep_drafts(store.warehouse, project.lock_name(p))
+        ]
         erasure.not_reached += [f"the schema {name}, which a killed plan left" for name in left]
         tables.erase_texts()
         erasure.retrained = outdate_erased_samples(store)

@@ -319,6 +319,15 @@ class Project:
     def lineage(self) -> Lineage:
         return trace(self.pipelines)
 
+    def reads_sensitive(self, reader: Pipeline) -> bool:
+        """Whether a pipeline before this one may pass it sensitive cells, under any name."""
+        return any(
+            (other := self.pipelines.get(upstream.name)) is None
+            or other.sensitive
+            or self.reads_sensitive(other)
+            for upstream in reader.upstream
+        )
+
     def tables_seen_by(self, reader: Pipeline) -> dict[str, str]:
         """Map each way to write another pipeline's table to its `schema.name` on this target."""
         of_broken = {

@@ -7,8 +7,8 @@ from functools import cache, cached_property
 
 from dq_pipeline.checks.built_in import UNPARSED_LINE, TypeHolds
 from dq_pipeline.checks.row_rule import RowRule
-from dq_pipeline.checks.sensitive import reads_any
-from dq_pipeline.config.names import name_key
+from dq_pipeline.checks.sensitive import mentions, reads_any
+from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.publish.comparison import ChangedGroup, Circumstances, Comparison, Fate
 from dq_pipeline.publish.edits import FORMATS, SPELLINGS, UPGRADE, Edit, Edits, in_words
 from dq_pipeline.publish.publications import (
@@ -29,6 +29,7 @@ _MAKE_UNREADABLE = (*FORMATS, "aliases", "missing", "trim", "also_named", "compu
 class Causes:
     source: Source
     edits: Edits
+    columns: Sequence[str]
     rules: Sequence[RowRule]
     steady_rules: Collection[str]
     """The rules that read only their own row, so new rows cannot set them off."""
@@ -56,12 +57,14 @@ class Causes:
             for fate, withdrawal in zip(fates, withdrawals, strict=True)
             if withdrawal.since and (fate.reasons or fate.has_new_key or withdrawal.blocks)
         }
+        by_size = sorted(zip(fates, withdrawals, strict=True), key=lambda pair: -pair[0].rows)
         added, withdrawn = comparison.added_and_withdrawn
         return Publication(
             added=added,
             withdrawn=withdrawn,
             changed=comparison.changed,
-            withdrawals=merged(sorted(withdrawals, key=lambda withdrawal: -withdrawal.rows)),
+            withdrawals=merged(gone for fate, gone in by_size if not fate.is_displaced),
+            displaced=merged(gone for fate, gone in by_size if fate.is_displaced),
             changes=merged(changes),
             columns=[] if comparison.changes.is_patch else list(comparison.changed_columns()),
             edited_loads=sorted(edited - {""}),
@@ -72,7 +75,7 @@ class Causes:
         others: Iterable[Edit | str] = ()
         if fate.reasons:
             reason = ", ".join(fate.reasons)
-            guarded = [cause for name in fate.reasons for cause in self._guarded(name, fate.load)]
+            guarded = [cause for name in fate.reasons for cause in self._guarded(name, fate)]
             others = [edit for name in fate.reasons for edit in self._edits_behind(name)]
         elif fate.is_duplicate:
             reason, others = "dedupe", edits.of_table("dedupe", "key")
@@ -91,18 +94,21 @@ class Causes:
             blocks=bool(guarded),
         )
 
-    def _guarded(self, check: str, load: str) -> list[Edit | str]:
+    def _guarded(self, check: str, fate: Fate) -> list[Edit | str]:
         """The changes of type, format, read option or version that make rows fail this check."""
         edits, rule = self.edits, self._rule(check)
-        if edits.of_rule(check):
+        read, is_of_type = self._read_by(rule), isinstance(rule, TypeHolds)
+        is_steady = is_of_type or check in (UNPARSED_LINE, *self.steady_rules)
+        # Other rows can set off a rule that is not steady, so then a cell has to have changed.
+        if edits.of_rule(check) or not (is_steady or {*read} & {*fate.changed}):
             return []
-        causes = self._why_read_again() if self._fate_of(load) == READ_AGAIN else []
-        among = _MAKE_UNREADABLE if isinstance(rule, TypeHolds) else FORMATS
-        causes += [edit for name in self._read_by(rule) for edit in edits.of_column(name, among)]
-        is_steady = isinstance(rule, TypeHolds) or check in (UNPARSED_LINE, *self.steady_rules)
-        if edits.is_upgrade and is_steady and not (causes or self._edits_behind(check)):
-            return [UPGRADE]
-        return causes
+        if {*read} & {*fate.set_by_people}:
+            return []
+        causes = self._why_read_again() if self._fate_of(fate.load) == READ_AGAIN else []
+        among = _MAKE_UNREADABLE if is_of_type else FORMATS
+        causes += [edit for name in read for edit in edits.of_column(name, among)]
+        is_unexplained = not (causes or fate.is_resent or self._edits_behind(check))
+        return [UPGRADE] if edits.is_upgrade and is_steady and is_unexplained else causes
 
     def _edits_behind(self, check: str) -> list[Edit]:
         read = self._read_by(self._rule(check))
@@ -112,10 +118,23 @@ class Causes:
         return next((rule for rule in self.rules if rule.name == name), None)
 
     def _read_by(self, rule: RowRule | None) -> list[str]:
-        if isinstance(rule, TypeHolds):
-            return [rule.subject or ""]
-        listed = self.edits.cleaning.columns
-        return [name for name in listed if rule and reads_any(rule, [name_key(name)])]
+        if rule is None or isinstance(rule, TypeHolds):
+            return self._with_inputs([rule.subject or ""] if rule else [])
+        return self._with_inputs(
+            name
+            for name in dict.fromkeys([*self.edits.cleaning.columns, *self.columns])
+            if reads_any(rule, [name_key(name)]) or mentions([rule.where or ""], [name_key(name)])
+        )
+
+    def _with_inputs(self, names: Iterable[str]) -> list[str]:
+        """These columns, and all that their formulas, repairs and fills read."""
+        cleaning, found = self.edits.cleaning, list(names)
+        for name in found:
+            rules = cleaning.columns.get(name)
+            for _, written in rules.names_read(cleaning.dialect) if rules else ():
+                if (read := find_name(written, cleaning.columns) or written) not in found:
+                    found.append(read)
+        return found
 
     def _why_read_again(self) -> list[Edit | str]:
         unknown = UPGRADE if self.edits.is_upgrade else "its file is now read otherwise"
@@ -139,7 +158,7 @@ class Causes:
             return str(after), ()
         if before in _BY_PEOPLE:
             return f"{before}{UNDONE}", ()
-        edited = self.edits.of_column(name)
+        edited = [edit for read in self._with_inputs([name]) for edit in self.edits.of_column(read)]
         if self._fate_of(load) == READ_AGAIN:
             return READ_AGAIN, self._why_read_again()
         if after not in (None, "source"):

@@ -24,7 +24,9 @@ from dq_pipeline.warehouse.sql import (
     any_of,
     cast,
     column,
+    concat,
     has_key_in,
+    is_in,
     joined_key,
     left_join,
     select,
@@ -42,8 +44,16 @@ class Fate(NamedTuple):
     load: str
     reasons: Sequence[str]
     """The checks that quarantine them, if any do."""
+    is_resent: bool
+    """Whether what is quarantined is the source's later version of them."""
+    changed: Sequence[str]
+    """The columns in which the quarantined rows differ from the published ones."""
+    set_by_people: Sequence[str]
+    """Those of them that a correction, a decision or a lookup sets, or did set."""
     is_duplicate: bool
     has_new_key: bool
+    is_displaced: bool
+    """Whether they count as changed, because an older version has taken their place."""
     rows: int
 
 
@@ -71,8 +81,10 @@ class Comparison:
     new: Relation
     whole: Relation
     """The new table, which has more rows than `new` in a patch."""
+    own_columns: Sequence[str]
+    """The new table's columns that come from the source or the pipeline file."""
     compared: Sequence[str]
-    """The new table's columns, without provenance."""
+    """Those of them that are not another pipeline's provenance."""
     key: Sequence[str]
     places: RowPlaces
 
@@ -101,32 +113,96 @@ class Comparison:
 
     def fates(self, quarantine: Sql, duplicates: Sql | None) -> list[Fate]:
         """`quarantine` and `duplicates` need only have the rows that this publish moves there."""
-        if not self.added_and_withdrawn[1]:
+        if not (self.added_and_withdrawn[1] or (duplicates and self.changed)):
             return []
-        origin = {"origin": self.places.origin}
-
-        def unmatched(side: str, other: str) -> Sql:
-            lacks_other = sql("$row IS NULL", row=column(other))
-            return select({"_row": column(side)}, self._matches).where(lacks_other)
-
-        found = {
-            "q": sql(
-                "SELECT $origin AS origin, MIN(_reasons) AS reasons FROM $rows AS t GROUP BY 1",
-                rows=quarantine,
-                **origin,
-            ),
-            "a": select(origin, unmatched("new_row", "old_row")),
-            "d": select(origin, duplicates or self.new.where(sql("FALSE")).source),
+        names = self._new_names
+        held: Sql = select(
+            self.new.all_columns()
+            | self._identities(self.new, names)
+            | {"_reasons": column("_reasons")},
+            quarantine,
+        )
+        held = self.changes.scratch("newly_quarantined", held)
+        gone = sql(
+            """SELECT o._row, o._dq_origin, o._dq_key, o._dq_place, m.new_row
+            FROM $matches AS m JOIN $old AS o ON o._row = m.old_row""",
+            matches=self._matches,
+            old=self._sides[0],
+        )
+        # A row's own reading is sought first, then a later version with its key or in its place.
+        first = "SELECT $by AS sought, MIN(_row) AS _row FROM $held AS t GROUP BY 1"
+        by_origin, by_key, by_place = (
+            sql(first, by=column(by), held=held) for by in ("_dq_origin", "_dq_key", "_dq_place")
+        )
+        found = sql(
+            """SELECT g._row AS old_row, g._dq_origin, g.new_row, s._row IS NULL AS is_resent,
+              COALESCE(s._row, k._row, CASE WHEN g._dq_key IS NULL THEN p._row END) AS held_row
+            FROM $gone AS g LEFT JOIN $by_origin AS s ON s.sought = g._dq_origin
+            LEFT JOIN $by_key AS k ON k.sought = g._dq_key
+            LEFT JOIN $by_place AS p ON p.sought = g._dq_place
+            WHERE g.new_row IS NULL OR s._row IS NOT NULL""",
+            gone=gone,
+            by_origin=by_origin,
+            by_key=by_key,
+            by_place=by_place,
+        )
+        origin = {"sought": self.places.origin}
+        added = select({"_row": column("new_row")}, self._matches).where(sql("old_row IS NULL"))
+        copies = duplicates or self.new.where(sql("FALSE")).source
+        outputs = {
+            "_row": column("old_row", "m"),
+            "reasons": column("_reasons", "n"),
+            "is_resent": column("is_resent", "m"),
+            "changed": self._marks(self._differences),
+            "by_people": self._marks(self._set_by_people),
+            "is_duplicate": sql("d.sought IS NOT NULL"),
+            "has_new_key": sql("a.sought IS NOT NULL"),
+            "is_displaced": sql("m.new_row IS NOT NULL"),
         }
-        gone = select(origin | {"load": self.places.load}, unmatched("old_row", "new_row"))
-        outputs = {"load": column("load", "t"), "reasons": column("reasons", "q")}
-        outputs |= {alias: sql("$o IS NOT NULL", o=column("origin", alias)) for alias in "da"}
-        joined = select(outputs, gone)
-        for alias, rows in found.items():
-            left_join(joined, rows, alias, column("origin", alias).eq(column("origin", "t")))
-        counted = "SELECT $fields, COUNT(*) FROM $joined AS j GROUP BY 1, 2, 3, 4"
-        counts = self._rows(sql(counted, fields=list(map(column, outputs)), joined=joined))
-        return [Fate(load, json.loads(why or "[]"), *rest) for load, why, *rest in counts]
+        joined = select(outputs, found, "m")
+        left_join(joined, self.old.source, "o", sql("o._row = m.old_row"))
+        left_join(joined, held, "n", sql("n._row = m.held_row"))
+        for alias, rows in (("a", added), ("d", copies)):
+            is_same = column("sought", alias).eq(column("_dq_origin", "m"))
+            left_join(joined, select(origin, rows), alias, is_same)
+        counted = "SELECT $fields, COUNT(*) FROM $joined AS t GROUP BY 1, 2, 3, 4, 5, 6, 7, 8"
+        fields = [self.places.load, *map(column, list(outputs)[1:])]
+        return [
+            Fate(load, json.loads(why or "[]"), resent, self._marked(a), self._marked(b), *rest)
+            for load, why, resent, a, b, *rest in self._rows(
+                sql(counted, fields=fields, joined=joined)
+            )
+        ]
+
+    def _marks(self, conditions: Mapping[str, Sql]) -> Sql:
+        """A 1 or a 0 for each compared column of a quarantined row."""
+        digits = (
+            sql("CASE WHEN $holds THEN '1' ELSE '0' END", holds=c) for c in conditions.values()
+        )
+        return sql("CASE WHEN n._row IS NOT NULL THEN $digits END", digits=concat(digits))
+
+    def _marked(self, marks: str | None) -> list[str]:
+        return [
+            name for name, mark in zip(self._differences, marks or "", strict=False) if mark == "1"
+        ]
+
+    @property
+    def _set_by_people(self) -> dict[str, Sql]:
+        def by_people(name: str) -> Sql:
+            labels = (
+                self._label(self.old, self._old_names[name], "o"),
+                self._label(self.new, name, "n"),
+            )
+            return any_of(is_in(label, ["correction", "review", "lookup"]) for label in labels)
+
+        return {
+            name: all_of([differs, by_people(name)]) for name, differs in self._differences.items()
+        }
+
+    def _label(self, rows: Relation, name: str, alias: str) -> Sql:
+        found = find_name(f"{name}_source", rows.columns)
+        is_ours = found and not find_name(found, self.own_columns)
+        return rows.text(found, alias) if found and is_ours else cast(None, "text")
 
     def changed_groups(self) -> Iterator[ChangedGroup]:
         counted = """SELECT name, is_from_source, source_before, source_after, $load, COUNT(*)
@@ -177,15 +253,25 @@ class Comparison:
             known = all_of(sql("$text IS NOT NULL", text=text) for text in texts)
             key = sql("CASE WHEN $known THEN $key END", known=known, key=joined_key(texts))
         same = sql("$origin || COALESCE($key, '')", origin=self.places.origin, key=key)
-        return {"_dq_same": same, "_dq_key": key, "_dq_place": self.places.place}
+        cells = (rows.text(names[name]) for name in self._differences)
+        place = self.places.place or sql("dq_md5($cells)", cells=joined_key(cells))
+        return {
+            "_dq_same": same,
+            "_dq_key": key,
+            "_dq_place": place,
+            "_dq_origin": self.places.origin,
+        }
+
+    @property
+    def _new_names(self) -> dict[str, str]:
+        return {name: name for name in self.new.columns}
 
     @cached_property
     def _sides(self) -> tuple[Sql, Sql]:
         """The old and the new rows, each with what pairs it."""
-        new_names = {name: name for name in self.new.columns}
         old, new = (
             select(rows.all_columns() | self._identities(rows, names), rows.source)
-            for rows, names in ((self.old, self._old_names), (self.new, new_names))
+            for rows, names in ((self.old, self._old_names), (self.new, self._new_names))
         )
         return old, new
 
@@ -220,7 +306,7 @@ class Comparison:
         """The unpaired rows, each with the key or the place that it pairs by."""
         if not self.key:
             return sql("SELECT _row, is_new, _dq_place AS pair FROM $rest AS t", rest=rest)
-        key = self._identities(self.whole, {name: name for name in self.whole.columns})["_dq_key"]
+        key = self._identities(self.whole, self._new_names)["_dq_key"]
         keys = select({"_dq_key": key}, self.whole.source)
         # The old table has a key as often as the new one, but for the unpaired rows.
         return sql(
@@ -288,11 +374,6 @@ class Comparison:
             yield union_all(map(self._cells_of, names[start : start + _COLUMNS_AT_ONCE]))
 
     def _cells_of(self, name: str) -> Sql:
-        def label(rows: Relation, of: str, alias: str) -> Sql:
-            found = find_name(f"{of}_source", rows.columns)
-            is_ours = found and not find_name(found, self.compared)
-            return rows.text(found, alias) if found and is_ours else cast(None, "text")
-
         def origin(alias: str) -> Sql:
             qualified = exp.Paren(this=self.places.origin.copy())
             for row_id in list(qualified.find_all(exp.Column)):
@@ -304,8 +385,8 @@ class Comparison:
             "_row": column("_row", "o"),
             "name": cast(name, "text"),
             "is_from_source": sql("$old <> $new", old=origin("o"), new=origin("n")),
-            "source_before": label(self.old, old, "o"),
-            "source_after": label(self.new, name, "n"),
+            "source_before": self._label(self.old, old, "o"),
+            "source_after": self._label(self.new, name, "n"),
             "old_text": self.old.text(old, "o"),
             "new_text": self.new.text(name, "n"),
         }

@@ -107,7 +107,7 @@ class Gate:
         refusals = [Refusal(f"The blocking check {name} failed", why) for name, why in failed]
         if not self.publication:
             return results, refusals
-        guarded = [gone for gone in self.publication.withdrawals if gone.blocks]
+        guarded = self.publication.guarded
         refused = [publisher.edits.version, describe_withdrawals(guarded)]
         store.state.note(REFUSED, refused if guarded else None)
         # `dq accept` lets a source that has become empty take the published rows with it.

@@ -123,6 +123,8 @@ class Publication(BaseModel):
     withdrawals: list[Withdrawal] = []
     changes: list[ChangedCells] = []
     columns: list[ChangedColumn] = []
+    displaced: list[Withdrawal] = Field(default=[], exclude=True)
+    """Rows that are quarantined and yet count as changed, as `dedupe` brings older ones back."""
     edited_loads: list[str] = Field(default=[], exclude=True)
     """The deliveries whose published rows an edit has changed."""
 
@@ -134,7 +136,13 @@ class Publication(BaseModel):
             withdrawals=merged([*self.withdrawals, *later.withdrawals]),
             changes=merged([*self.changes, *later.changes]),
             columns=[*self.columns, *later.columns],
+            displaced=merged([*self.displaced, *later.displaced]),
         )
+
+    @property
+    def guarded(self) -> list[Withdrawal]:
+        """What `published_rows_kept` does not let happen unannounced."""
+        return [gone for gone in (*self.withdrawals, *self.displaced) if gone.blocks]
 
     @property
     def figures(self) -> dict[str, int]:
@@ -149,6 +157,8 @@ class Publication(BaseModel):
 
     def causes(self) -> Iterator["Cause"]:
         yield from (Cause("withdrawn", gone.rows, str(gone)) for gone in self.withdrawals)
+        for gone in self.displaced:
+            yield Cause("replaced", gone.rows, f"by older versions, as these fail {gone}")
         yield from (Cause("changed", cells.cells, str(cells)) for cells in self.changes)
         yield from (Cause("columns", None, str(change)) for change in self.columns)
 

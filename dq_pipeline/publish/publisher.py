@@ -216,7 +216,7 @@ class Publisher:
         after = _Tables(
             added.published.over(changes.after(name)), changes.after(QUARANTINE), build.held
         )
-        guarded = [withdrawal for withdrawal in publication.withdrawals if withdrawal.blocks]
+        guarded = publication.guarded
         scopes = partial(
             self._scopes, tables=after, build=build, balance=lambda: build.balance, guarded=guarded
         )
@@ -236,17 +236,18 @@ class Publisher:
 
     def _compared(self, changes: Changeset, old: Relation, new: _Tables) -> Publication:
         last, split = self.edits.last, self._split
-        cells = [name for name in new.published.columns if name in self._clean.fields]
+        own, inherited = self._clean.fields, self._clean.inherited
+        cells = [name for name in new.published.columns if name in own and name not in inherited]
         places = self.source.row_places(last.bookmark if last else None)
         whole, key = new.published.over(changes.after(new.published.label)), self.settings.key
-        comparison = Comparison(changes, old, new.published, whole, cells, key, places)
+        comparison = Comparison(changes, old, new.published, whole, own, cells, key, places)
         duplicates = self.store.table(DUPLICATES) if self.settings.dedupe else None
         fates = comparison.fates(_without_loads(new.held, new.quarantine), duplicates)
         # Without the old settings, only a fingerprint of all rules tells that none has changed.
         are_known = last and (last.settings or last.inputs.settings.get(_RULES) == self._rules)
         steady = [rule.name for rule in self.rules if are_known and split.is_by_row(rule)]
         quoted = [name for name in cells if name_key(name) not in self.context.sensitive]
-        causes = Causes(self.source, self.edits, self.rules, steady)
+        causes = Causes(self.source, self.edits, cells, self.rules, steady)
         return causes.publication(comparison, fates, quoted if self.quotes_cells else ())
 
     @property

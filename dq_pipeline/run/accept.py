@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dq_pipeline.checks.slices import SliceVerdicts
 from dq_pipeline.clean.decisions import DECISIONS
 from dq_pipeline.config.errors import ConfigError, DqError
+from dq_pipeline.config.terminal import announce
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.publish.gate import EMPTY_SOURCE, REFUSED
@@ -16,6 +17,7 @@ from dq_pipeline.run.session import Session, reading, writing
 from dq_pipeline.sources.base import RawBuild, Source
 from dq_pipeline.sources.erased_keys import ERASED_KEYS
 from dq_pipeline.sources.partitions import UNDATED
+from dq_pipeline.warehouse.base import WarehouseError
 
 
 def accept_changes(project: Project, pipeline: Pipeline) -> list[str]:
@@ -45,8 +47,12 @@ def _accept_withdrawals(project: Project, pipeline: Pipeline) -> list[str]:
         if state.recall(ACCEPTED) == edits.version:
             return []
     if version != edits.version:
-        plans = make_plans(project, [pipeline]) if edits.may_withdraw else []
-        guarded = [gone for plan in plans for gone in plan.publication.withdrawals if gone.blocks]
+        try:
+            plans = make_plans(project, [pipeline]) if edits.may_withdraw else []
+        except WarehouseError as error:
+            announce(f"If a run refuses to withdraw published rows, accept again. {error}")
+            return []
+        guarded = [gone for plan in plans for gone in plan.publication.guarded]
         if not guarded:
             return []
         finding = describe_withdrawals(guarded)

@@ -64,7 +64,7 @@ def publisher_of(session: Session) -> Publisher:
         JudgeThresholds.of(session.project.target.judge),
         pipeline.quarantine_rules,
         edits_of(session),
-        quotes_cells=session.is_plan,
+        quotes_cells=session.is_plan and not session.project.reads_sensitive(pipeline),
     )
 
 

@@ -152,8 +152,8 @@ class RowPlaces(NamedTuple):
 
     origin: Sql
     """Equal for two readings or copies of one row of the source."""
-    place: Sql
-    """Also equal for the rows at one position in two versions of a file."""
+    place: Sql | None
+    """Also equal for the rows at one position in two versions of a file. A table's have none."""
     load: Sql
     """Its load id, or an empty text if the source has no deliveries."""
 
@@ -339,9 +339,9 @@ class Source(ABC):
         raise ConfigError(f"{self.store.pipeline} loads no files, and has no partition '{name}'.")
 
     def row_places(self, bookmark: Bookmark | None) -> RowPlaces:
-        """`bookmark` is that of the old rows. A table's row has no place but its content."""
+        """`bookmark` is that of the old rows."""
         content = without_load(column("_row"))
-        return RowPlaces(content, content, load_of_row() if self.dated else cast("", "text"))
+        return RowPlaces(content, None, load_of_row() if self.dated else cast("", "text"))
 
     def fate_of(self, load: str) -> str:
         """Why rows of this delivery may have left the source."""

@@ -341,6 +341,10 @@ class Warehouse(ABC):
     def create_schema(self, schema: str) -> None:
         self.execute(exp.Create(kind="SCHEMA", this=exp.Table(db=identifier(schema)), exists=True))
 
+    def create_schema_beside(self, schema: str, other: str) -> None:
+        """Create a schema that one statement can read together with the `other`."""
+        self.create_schema(schema)
+
     def drop_schema(self, schema: str) -> None:
         self.execute(f"DROP SCHEMA IF EXISTS {self.render(identifier(schema))} CASCADE")
 

@@ -344,6 +344,15 @@ class BigQuery(CloudWarehouse):
         if self.location(identifier(schema)) is None:
             super().create_schema(schema)
 
+    def create_schema_beside(self, schema: str, other: str) -> None:
+        location = self.location(identifier(other)) or self._settings.location
+        with self._connected() as client:
+            from google.cloud.bigquery import Dataset
+
+            dataset = Dataset(f"{client.project}.{schema}")
+            dataset.location = location
+            client.create_dataset(dataset, retry=retry(), timeout=_REQUEST_SECONDS)
+
     def rename(self, table: exp.Table, to: exp.Table) -> None:
         self.execute(f"ALTER TABLE {self.render(table)} RENAME TO {self.render(to.this)}")
 

@@ -101,7 +101,7 @@ class Draft(Warehouse):
             return
         scratch = f"{_prefix(place)}{int(time.time())}_{token_hex(3)}"
         try:
-            self._real.create_schema(scratch)
+            self._real.create_schema_beside(scratch, schema)
         except WarehouseUnavailable:
             raise
         except WarehouseError as error:

@@ -8,7 +8,7 @@ import pytest
 from dq_pipeline.clean import reader
 from dq_pipeline.orchestration.run import open_instance
 from dq_pipeline.state.ledger import utc_now
-from dq_pipeline_tests.conformance.test_plan import last_publication
+from dq_pipeline_tests.conformance.test_plan import figures, last_publication, plan
 from dq_pipeline_tests.workbench import finding
 
 DAYS = [utc_now().date() - timedelta(days=n) for n in (3, 2, 1)]
@@ -171,3 +171,79 @@ def test_a_slice_whose_published_rows_an_edit_changes_is_checked_again(bench, un
         key = dg.AssetCheckKey(dg.AssetKey("t"), "n_not_null")
         [last] = instance.event_log_storage.get_asset_check_execution_history(key, 1)
     assert not last.evaluation.passed
+
+
+def refusal(bench):
+    status, message = finding(bench.attempt(), "published_rows_kept")
+    return message if status == "fail" else None
+
+
+def test_a_format_that_brings_back_older_versions_is_refused(bench):
+    settings = "key: id\ndedupe: {latest: day}\ncolumns: {day: {type: date FORMAT}}"
+    bench.pipeline(settings.replace(" FORMAT", ""), "id,day,state\n1,2026-01-01,open\n")
+    bench.write("in/b.csv", "id,day,state\n1,25/01/2026,closed\n")
+    bench.run()
+    bench.pipeline(settings.replace(" FORMAT", ", format: '%Y-%m-%d'"))
+    assert "by older versions, as these fail day_type" in bench.dq("plan").stdout
+    assert "day_type, since `format`" in refusal(bench)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "x: {checks: [not_null: {where: day >= DATE '2026-03-01', quarantine: true}]}",
+        "m: {type: integer, compute: month(day), checks: [range: {max: 2, quarantine: true}]}",
+    ],
+)
+def test_a_rule_that_reads_the_edited_column_indirectly_is_guarded(bench, rule):
+    settings = f"columns:\n  day: {{type: date, format: FORMAT}}\n  {rule}"
+    bench.pipeline(settings.replace("FORMAT", "'%d/%m/%Y'"), "day,x\n05/01/2026,\n01/01/2026,a\n")
+    bench.run()
+    bench.pipeline(settings.replace("FORMAT", "'%m/%d/%Y'"))
+    assert "since `format` changed" in refusal(bench)
+
+
+@pytest.mark.parametrize("key", ["", "key: id\n"])
+def test_a_row_that_is_sent_again_is_followed_into_quarantine(bench, key):
+    bench.pipeline(key, ROWS)
+    bench.run()
+    bench.pipeline(key + "columns: {n: {type: integer}}", ROWS + "4,8,d\n")
+    assert "1 (n_type" in refusal(bench)
+    bench.dq("accept", "t")
+    bench.run()
+    bench.write("in/a.csv", ROWS.replace("1,5", "1,five") + "4,8,d\n")
+    bench.run()
+    assert causes(bench) == {"n_type": 1}
+
+
+def test_an_edit_or_an_upgrade_is_not_blamed_for_what_people_and_new_rows_do(bench, monkeypatch):
+    settings = """
+        key: id
+        corrections: fixes.csv
+        columns:
+          id: {TYPE checks: [unique: {quarantine: true}]}
+          n: {type: integer, checks: [range: {max: 8, quarantine: true}]}
+    """
+    bench.pipeline(settings.replace("TYPE", ""), "id,n\n1,5\n2,6\n3,7\n")
+    bench.write("fixes.csv", "id,n,reason\n")
+    bench.run()
+    upgrade(monkeypatch)
+    bench.pipeline(settings.replace("TYPE", "type: integer,"))
+    bench.write("fixes.csv", "id,n,reason\n2,9,phoned\n")
+    bench.write("in/b.csv", "id,n\n1,4\n")
+    bench.run()
+    assert causes(bench) == {"id_unique": 1, "n_range": 1}
+
+
+@pytest.mark.parametrize("key", ["", "key: id\n"])
+def test_a_reader_counts_no_provenance_and_shows_no_sensitive_cell(bench, key):
+    bench.pipeline("columns: {note: {sensitive: true}, n: {values: ['5', '7']}}", ROWS)
+    reader = (
+        f"name: u\nschema: u\nsource: {{table: judged_t}}\n{key}columns: {{id: {{trim: true}}}}"
+    )
+    bench.write("u.yaml", reader)
+    bench.run("t"), bench.run("u")
+    bench.write("in/a.csv", ROWS.replace("7,c", "7,secret"))
+    planned = plan(bench)["u"]
+    assert figures(planned) == ((0, 0, 1) if key else (1, 1, 0))
+    assert "secret" not in str(planned)
