@@ -194,7 +194,8 @@ def outcome(bench, report):
         # These tell of this run's arrivals.
         if check.check not in ("snapshot_counts", "row_count_raw", "few")
     }
-    counts = report.as_json() | {"new_rows": None, "model_calls": None}
+    of_this_run = ("new_rows", "model_calls", "added", "withdrawn", "changed")
+    counts = report.as_json() | dict.fromkeys(of_this_run)
     with reading(bench.project, bench.project.pipelines["t"]) as session:
         draws, built = current_audits(session.store), JudgedBuild.last(session.store)
     summaries = [built and (built.sources, built.reasons), report.notes.get("grade")]

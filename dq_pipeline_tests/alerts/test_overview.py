@@ -33,7 +33,7 @@ def test_the_overview_sums_up_every_pipeline_and_follows_alerts(watched):
         bench.target(filler=server.settings())
         bench.dq("run")
     shown = instance.get_latest_materialization_event(OVERVIEW.key).asset_materialization.metadata
-    assert dict(rows(shown["pass_rate"])) == {"u": "83.3%", "t": "87.5%"}
+    assert dict(rows(shown["pass_rate"])) == {"u": "85.7%", "t": "88.9%"}
     assert {row[1] for row in rows(shown["worst_checks"])} == {"c_unique", "c_not_null_judged"}
     assert dict(rows(shown["quarantine"])) == {"t: c_not_null_judged": "1"}
     assert dict(rows(shown["cells"])) == {"source": "1", "ai_fill": "1"}

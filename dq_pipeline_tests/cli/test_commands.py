@@ -26,6 +26,7 @@ def test_run_then_explain_tells_each_rows_story(bench):
     assert list(summary) == [
         *("pipeline", "loaded", "published", "quarantined", "duplicates", "superseded"),
         *("filled", "in_review", "model_calls", "new_rows", "erased"),
+        *("added", "withdrawn", "changed", "repaired"),
     ]
     assert summary["loaded"] == summary["published"] + summary["quarantined"] == 1000
     story = bench.dq("explain", "orders", "42").stdout

@@ -28,5 +28,5 @@ def test_the_example_gives_its_known_answers_on_every_run(bench):
     assert checks["city_accepted_values"]["value"] == 111
     assert checks["city_known_when_given"]["value"] == 0
 
-    assert bench.run().as_json() == first | {"model_calls": 0, "new_rows": 0}
+    assert bench.run().as_json() == first | {"model_calls": 0, "new_rows": 0, "added": 0}
     assert orders.fingerprint(bench) == orders.FINGERPRINT

@@ -95,7 +95,7 @@ def test_nothing_of_an_erased_key_is_left_in_a_table_or_a_file(bench):
     assert bench.sql("SELECT city, city_source FROM judged_t WHERE id = 9") == [("Porto", "review")]
     assert tables_with(bench, *THEIRS) == set()
     assert files_with(bench.folder, *THEIRS) == set()
-    assert run(bench) == after | {"new_rows": 0, "model_calls": 0}
+    assert run(bench) == after | {"new_rows": 0, "model_calls": 0, "added": 0}
 
 
 def test_cells_that_span_lines_and_values_extracted_from_them_are_erased(bench):

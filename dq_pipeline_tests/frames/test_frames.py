@@ -86,7 +86,7 @@ def test_the_results_are_those_of_dq_check(bench, rules):
     if rules != MONITORED:
         bench.run()
     command = bench.dq("check", "--json")
-    of_loads = ("source_readable", "row_balance")
+    of_loads = ("source_readable", "row_balance", "published_rows_kept")
     expected = [one for one in json.loads(command.stdout) if one["check"] not in of_loads]
     assert {"warn", "measured"} <= {one["status"] for one in expected}
 

@@ -61,6 +61,8 @@ def test_a_renamed_column_keeps_its_decisions(bench):
 
 def test_a_column_is_retyped_and_back(bench):
     describe(bench, COLOUR, "code: {type: integer}")
+    assert "published rows to withdraw: 1" in bench.attempt().errors[0]
+    bench.dq("accept", "t")
     assert bench.run().facts["quarantined"] == 1
     describe(bench, COLOUR, "code: {type: float}")
     bench.run()

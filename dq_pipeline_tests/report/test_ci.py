@@ -71,8 +71,9 @@ def test_a_blocked_pipeline_and_a_broken_file_are_errors(bench):
         ("t", "run"): "error",
         ("t", "row_count"): "failure",
         ("t", "row_balance"): "skipped",
+        ("t", "published_rows_kept"): "skipped",
     }
-    assert summary.startswith("### dq run: 2 error, 1 fail, 1 skipped")
+    assert summary.startswith("### dq run: 2 error, 1 fail, 2 skipped")
 
 
 @pytest.mark.parametrize("command", ["run", "check"])

@@ -24,7 +24,7 @@ def test_the_orders_example(bench):
     bench.example("orders")
     [ran] = json.loads(bench.dq("run", "--json").stdout)
     text = text_of(report(bench))
-    assert "orders has warnings" in text and "Of 15 checks, 2 warned and 13 passed." in text
+    assert "orders has warnings" in text and "Of 16 checks, 2 warned and 14 passed." in text
     assert f"Published {ran['published']} " in text
     assert f"Set aside for failing a check {ran['quarantined']} " in text
     assert (
