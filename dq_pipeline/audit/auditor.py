@@ -1,255 +1,286 @@
-"""Between the judge and the table: draws a column's audit, and applies its certificate."""
+"""Between the judge and the table: draws a column's audits, and applies their certificates.
 
-from collections.abc import Container, Iterator, Sequence
-from itertools import count
+A certificate covers its cohort for good. It carries over to later texts that resemble the cohort,
+until their labels refute it. Any other texts make up the next cohort.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from math import ceil, sqrt
 
-import numpy as np
-from numpy.typing import NDArray
-
-from dq_pipeline.audit.certificate import (
-    AuditEvidence,
-    Certificate,
-    Numbers,
-    Prospect,
-    Sweep,
-    audit_size,
-    lower_bound,
-    sweep_of_survey,
+from dq_pipeline.audit.certificate import audit_size
+from dq_pipeline.audit.cohort import Cohort
+from dq_pipeline.audit.draws import RUNNING, Audit, Subject, audit_labels, stored_audits
+from dq_pipeline.audit.outcome import Outcome
+from dq_pipeline.audit.population import (
+    AUDITED,
+    Population,
+    among,
+    draw_survey,
+    forget_texts,
+    in_bands,
+    judged_texts,
+    later_id,
+    sample_of,
+    store_texts,
+    stored_texts,
 )
-from dq_pipeline.audit.draws import (
-    RUNNING,
-    SURVEY,
-    Audit,
-    Draw,
-    Labels,
-    Outcome,
-    Subject,
-    audit_labels,
-    band_of,
-    ring_clocks,
-    stored_audits,
-)
-from dq_pipeline.audit.population import Population, draw_survey
-from dq_pipeline.audit.rounds import Forecast, Pool
-from dq_pipeline.clean.decisions import current_decisions
+from dq_pipeline.audit.resemblance import difference
+from dq_pipeline.audit.rounds import USUAL_GOAL, Texts
 from dq_pipeline.clean.settings import Fill
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.models.proposals import Proposal
 from dq_pipeline.state.store import Store
-from dq_pipeline.warehouse.sql import Sql
+from dq_pipeline.warehouse.sql import Sql, column, is_in, sql
 
-_KOLMOGOROV_SMIRNOV = 1.95
-"""The test's critical value, which chance exceeds once in a thousand."""
-_LEAST_SHIFT = 0.1
-
-
-def running_draws(audit: Audit, later: Population, certified_bands: int) -> list[Draw]:
-    """The running audit grows as the square root of the later texts that are published."""
-    bands, cells = later.pool.by_text()
-    published, drawn = int((bands < certified_bands).sum()), len(audit.of_round(RUNNING))
-    due = ceil(sqrt(published + drawn)) - drawn
-    if due <= 0:
-        return []
-    one_band, seed = np.zeros(published, np.int64), f"{audit.audit_id} later {drawn}"
-    rang = ring_clocks(one_band, cells[:published], np.zeros(1), [np.inf], seed)[:due]
-    texts = later.at([place for place, _ in rang])
-    return [text.drawn(len(audit.draws) + at, RUNNING, 0.0) for at, text in enumerate(texts, 1)]
-
-
-def drift_warnings(
-    audit: Audit, audited: Pool, later: Pool, labels: Labels, goal: float
-) -> list[str]:
-    running = audit.of_round(RUNNING)
-    bands = np.concatenate([later.by_text()[0], np.array(list(map(audit.band, running)), np.int64)])
-    before, now = (
-        np.bincount(of_texts, minlength=len(audit.rungs) + 1)
-        for of_texts in (audited.by_text()[0], bands)
-    )
-    return [*_shifted_scores(before.cumsum(), now.cumsum()), *_errors(running, labels, goal)]
-
-
-def _shifted_scores(before: NDArray[np.int64], now: NDArray[np.int64]) -> Iterator[str]:
-    """Both arguments are cumulative counts of texts by band."""
-    if not now[-1]:
-        return
-    audited, later = before / before[-1], now / now[-1]
-    band = np.abs(audited - later).argmax()
-    by_chance = _KOLMOGOROV_SMIRNOV * sqrt(1 / before[-1] + 1 / now[-1])
-    if abs(audited[band] - later[band]) > max(by_chance, _LEAST_SHIFT):
-        yield (
-            f"the scores of {now[-1]:,} later texts do not resemble the audited ones: "
-            f"{later[band]:.0%} reach a score that {audited[band]:.0%} did"
-        )
-
-
-def _errors(running: Sequence[Draw], labels: Labels, goal: float) -> Iterator[str]:
-    given = [draw.is_right(labels) for draw in running]
-    right, wrong = given.count(True), given.count(False)
-    if 1 - lower_bound(wrong, right) < goal:
-        yield f"{wrong:,} of {right + wrong:,} labelled later fills are wrong"
-
-
-_USUAL_GOAL = 0.95
+WITHHELD = "Withheld until an audit certifies it"
 
 
 class Auditor:
-    """Runs one column's audit during a fills build. `_goal` is its `min_precision`, or 0."""
+    """Runs one column's audits during a fills build. `_goal` is its `min_precision`, or 0."""
 
-    def __init__(self, store: Store, fill: Fill, models: str, blanks: int) -> None:
+    def __init__(
+        self, store: Store, fill: Fill, models: str, blanks: int, *, is_calibrated: bool
+    ) -> None:
+        """A judge that `is_calibrated` has all that it accepts tested at once."""
         self._store, self._fill, self._blanks = store, fill, blanks
         self._labels, self._goal = audit_labels(store), fill.min_precision or 0.0
-        # Every goal up to 95% gets the same size, so labels from before it was set still count.
-        self._size = audit_size(max(self._goal, _USUAL_GOAL), fill.audit_size)
-        models = fingerprint(models, fill.audit_size, self._size)
-        audit = stored_audits(store).get(models)
-        if not audit or audit.needs_redrawing(self._labels, blanks):
-            audit = Audit(models, blanks)
-        self.audit = audit
-        self._population = Population.frozen(store, audit) if audit.draws else None
-        self._drift: list[str] = []
-        self._bands, self._lower_bound = self._certified_bands()
-        self.threshold = audit.rungs[self._bands - 1].threshold if self._bands else None
-
-    def screened(self, proposal: Proposal) -> Proposal:
-        """Mark an accepted proposal as uncertified if the certificate does not cover it."""
-        if proposal.verdict != "accepted" or not self._goal:
-            return proposal
-        if self.threshold is not None and (proposal.judge_score or 0) >= self.threshold:
-            return proposal
-        return proposal._replace(verdict="uncertified")
-
-    def draw(self, proposals: Sql, withheld: int) -> None:
-        """Draw whatever is due: a new audit, the next round, or more of the running audit."""
-        is_spent = withheld and not self._bands and not self._unlabelled().any()
-        if is_new := not self.audit.draws or bool(is_spent):
-            sized_for = None if self._fill.audit_size else max(self._goal, _USUAL_GOAL)
-            fresh = Audit(self.audit.models, self._blanks)
-            self.audit = draw_survey(self._store.warehouse, proposals, fresh, self._size, sized_for)
-        self.audit = self.audit._replace(has_target=bool(self._goal))
-        if not (self._goal and self.audit.rungs):
-            return
-        if is_new or not self._frozen.pool.texts.any():
-            kept = (audit.audit_id for audit in stored_audits(self._store).values())
-            Population.freeze(self._store, self.audit, proposals, kept)
-            self._population = Population.frozen(self._store, self.audit)
-        if is_new:
-            self.audit = self.audit._replace(survey_bands=0)
-        while withheld and self._needs_a_round() and (levels := self._next_levels()):
-            self._draw_round(levels)
-        if self._bands:
-            self._watch_later_rows(proposals)
-
-    def outcome(self, filled: int, withheld: int) -> Outcome:
-        outcome = Outcome(self._blanks, filled, withheld, self._fill.min_precision, self.threshold)
-        outcome = outcome._replace(lower_bound=self._lower_bound, drift=self._drift)
-        if not (withheld and (certificate := self._certificate()).open_labels):
-            return outcome
-        needed, releases = certificate.prospect(self._bands) or self._estimate(certificate)
-        ahead = sum(draw.subject not in self._labels for draw in self.audit.of_round(RUNNING))
-        among = ahead + min(needed, certificate.open_labels)
-        return outcome._replace(needed=needed, among=among, releases=releases)
+        self._size = audit_size(max(self._goal, USUAL_GOAL), fill.audit_size)
+        self._family, self._is_calibrated = fingerprint(models, fill.audit_size), is_calibrated
+        self._first_key = fingerprint(models, fill.audit_size, self._size)
+        audits = [
+            audit._replace(family=self._family)
+            for audit in stored_audits(store).values()
+            if audit.family == self._family or audit.models == self._first_key
+        ]
+        begun = [audit for audit in audits if audit.is_begun(self._labels)]
+        self._waiting = next((audit for audit in audits if audit not in begun), None)
+        """The cohort that has no label yet, and so is drawn again by each build."""
+        is_survey = len(begun) == 1 and not (begun[0].sweeps or begun[0].rounds)
+        if is_survey and not self._goal and begun[0].needs_redrawing(self._labels, blanks):
+            self._first_key, begun = begun[0].models, []
+        self._cohorts = list(map(self._cohort, begun))
+        self._withheld: dict[str, int] = {}
 
     @property
-    def _frozen(self) -> Population:
-        assert self._population
-        return self._population
+    def audits(self) -> list[Audit]:
+        audits = [cohort.audit for cohort in self._all]
+        return [audit._replace(has_target=bool(self._goal)) for audit in audits]
 
-    def _certified_bands(self) -> tuple[int, float | None]:
-        """Return the number of certified bands, and the precision that is proved for them."""
-        if not (self._goal and self.audit.rungs):
-            return 0, None
-        certificate, inherited = self._certificate(), self.audit.inherited
-        bands = certificate.bands
-        if (
-            inherited
-            and inherited.target >= self._goal
-            and inherited.right <= self.audit.right_in_survey(self._labels)
-            and (old_bands := band_of(self.audit.rungs, inherited.threshold) + 1) > bands
-        ):
-            return old_bands, inherited.target
-        return bands, float(certificate.precisions[bands - 1]) if bands else None
+    @property
+    def basis(self) -> object:
+        """All that decides what `screened` does with a text that was screened before."""
+        if not self._goal:
+            return None
+        guarantors = [cohort.audit.audit_id for cohort in self._guarantors]
+        doubted = self._waiting and self._waiting.doubt and self._waiting.audit_id
+        thresholds = [cohort.threshold for cohort in self._cohorts if cohort.bands]
+        return thresholds, guarantors, doubted if guarantors else None
 
-    def _certificate(self) -> Certificate:
-        return Certificate(self._sweeps(), self._unlabelled(), self._goal)
+    def screened(self, proposals: Sequence[Proposal]) -> list[Proposal]:
+        """Mark the accepted proposals that no certificate covers as uncertified.
 
-    def _sweeps(self) -> list[Sweep]:
-        audit, labels = self.audit, self._labels
-        survey = [(draw.subject, audit.label(draw, labels)) for draw in audit.of_round(SURVEY)]
-        first = sweep_of_survey(
-            survey, self._band_cells(), audit.judged_cells, self._goal, audit.survey_bands
+        A text that is new gets the benefit of the doubt, until `draw` has seen all new texts.
+        """
+        if not self._goal:
+            return list(proposals)
+        cohorts = {cohort.audit.audit_id: cohort for cohort in self._all}
+        accepted = [proposal.input_text for proposal in proposals if proposal.verdict == "accepted"]
+        own: dict[tuple[Subject, str | None], Cohort] = {}
+        if accepted and any(cohort.bands for cohort in self._cohorts):
+            stored = stored_texts(self._store, cohorts).where(is_in(column("input_text"), accepted))
+            texts = self._store.read(AUDITED, stored)
+            own = {(text.subject, text.value): cohorts[text.audit_id] for text in texts}
+        for_later = max((c.threshold for c in self._guarantors if c.threshold), default=None)
+
+        def screen(proposal: Proposal) -> Proposal:
+            cohort = own.get((proposal.subject, proposal.value))
+            threshold = cohort.threshold if cohort else for_later
+            is_covered = threshold is not None and (proposal.judge_score or 0) >= threshold
+            if proposal.verdict != "accepted" or is_covered:
+                return proposal
+            reason = f"{WITHHELD}. {proposal.judge_reason}"
+            return proposal._replace(verdict="uncertified", judge_reason=reason)
+
+        return list(map(screen, proposals))
+
+    def draw(self, proposals: Sql, files_of: Callable[[Sql], str]) -> None:
+        """Give each text to a cohort, or let a certificate carry over to it, and draw what is due.
+
+        `files_of` names the files that hold some texts.
+        """
+        store, doubt = self._store, None
+        store.ensure(AUDITED)
+        for cohort in self._cohorts:
+            if not cohort.population.pool.texts.any():  # It was begun before texts were stored.
+                store_texts(store, cohort.audit, self._uncovered(proposals))
+        self._cohorts = [self._cohort(cohort.audit) for cohort in self._cohorts]
+        if self._guarantors:
+            doubt = self._take_in_new_texts(proposals)
+        if self._needs_a_cohort:
+            self._draw_cohort(proposals, doubt, files_of)
+        if not self._goal:
+            return
+        self._withheld = self._count_withheld(proposals)
+        self._cohorts = list(map(self._with_rounds, self._cohorts))
+        if self._waiting:
+            self._waiting = self._with_rounds(self._cohort(self._waiting)).audit
+        if self._guarantors:
+            self._draw_later_texts(proposals)
+
+    def outcome(self, filled: int, withheld: int) -> Outcome:
+        outcome = Outcome(self._blanks, filled, withheld, self._fill.min_precision, None)
+        if not self._goal:
+            return self._as_labels_prove(outcome)
+        if certified := [cohort for cohort in self._cohorts if cohort.bands]:
+            vouched = sum(c.certificate.unlabelled[: c.bands].sum() for c in certified)
+            outcome = outcome._replace(
+                threshold=min(cohort.threshold or 0 for cohort in certified),
+                lower_bound=min(cohort.lower_bound for cohort in certified),
+                vouched=min(int(vouched), filled),
+            )
+        waiting = [c for c in self._all if c.audit.audit_id in self._withheld and not c.bands]
+        countdowns = [cohort.countdown for cohort in self._all if cohort.audit.asked]
+        return outcome._replace(
+            needed=sum(countdown.labels for countdown in countdowns) or None,
+            releases=sum(countdown.cells for countdown in countdowns),
+            held_back=sum(countdown.held_back for countdown in countdowns),
+            drift=[cohort.audit.doubt for cohort in waiting if cohort.audit.doubt],
+            withheld_texts=sum(self._withheld.values()),
         )
-        rounds = (
-            Sweep(levels, [audit.label(draw, labels) for draw in audit.of_round(number)])
-            for number, levels in enumerate(audit.rounds, start=1)
-        )
-        return [first, *rounds]
 
-    def _band_cells(self) -> Numbers:
-        """The cells that each band had when the audit was drawn."""
-        shares = [rung.share for rung in self.audit.rungs]
-        return np.diff(np.round(np.multiply(shares, self.audit.judged_cells)), prepend=0)
+    def _as_labels_prove(self, outcome: Outcome) -> Outcome:
+        """Labels that were given for a `min_precision` still speak for the bands that they tested."""
+        proofs = []
+        for cohort in (c for c in self._cohorts if c.audit.sweeps or c.audit.rounds):
+            certificate = cohort.certificate
+            tested = certificate.bands or int((certificate.evidence.exposures > 0).sum())
+            if cells := int(certificate.unlabelled[:tested].sum()):
+                proofs.append((float(certificate.precisions[tested - 1]), cells))
+        if not proofs:
+            return outcome
+        vouched = min(sum(cells for _, cells in proofs), outcome.filled)
+        return outcome._replace(lower_bound=min(proofs)[0], vouched=vouched)
 
-    def _unlabelled(self) -> Numbers:
-        """For each band, the audited cells that nobody has decided, in the audit or the queue."""
-        audit = self.audit
-        if not (self._goal and audit.rungs):
-            return np.zeros(0)
-        decided = {decision.subject for decision in current_decisions(self._store)}
-        drawn = {draw.subject: draw for draw in audit.draws if draw.round_number != RUNNING}
-        cells = np.append(self._band_cells(), 0)
-        for subject in decided & drawn.keys():
-            cells[audit.band(drawn[subject])] -= drawn[subject].row_count
-        # An audit begun without a goal froze its texts later, so the pool may hold extra texts.
-        if self._frozen.pool.texts.any():
-            pool = self._pool_without(decided)
-            cells = np.minimum(cells, np.bincount(pool.bands, pool.cells * pool.texts, len(cells)))
-        return cells[:-1].clip(min=0).astype(float)
+    def _cohort(self, audit: Audit) -> Cohort:
+        return Cohort(self._store, audit, self._labels, self._goal or USUAL_GOAL)
 
-    def _pool_without(self, settled: Container[Subject]) -> Pool:
-        places = [text.place for text in self._frozen.ever_decided if text.subject in settled]
-        return self._frozen.pool.without(places, len(self.audit.rungs))
+    @property
+    def _all(self) -> list[Cohort]:
+        return [*self._cohorts, *([self._cohort(self._waiting)] if self._waiting else [])]
 
-    def _needs_a_round(self) -> bool:
-        certificate = self._certificate()
-        return not certificate.open_labels and any(certificate.unlabelled[self._bands :])
+    @property
+    def _guarantors(self) -> list[Cohort]:
+        """The certificates that carry over to later texts: those since the last one in doubt."""
+        undoubted = takewhile(lambda cohort: not cohort.doubt, reversed(self._cohorts))
+        return [cohort for cohort in undoubted if cohort.bands][::-1] if self._goal else []
 
-    def _next_levels(self) -> list[float]:
-        evidence = AuditEvidence.of_all(len(self.audit.rungs), self._sweeps())
-        forecast = Forecast(evidence, self._pool_without(self._labels), self._goal)
-        return forecast.next_round(self._bands, self._size)
+    @property
+    def _later_ids(self) -> list[str]:
+        return [later_id(cohort.audit) for cohort in self._guarantors]
 
-    def _draw_round(self, levels: list[float]) -> None:
-        audit, sweeps, number = self.audit, self._sweeps(), len(self.audit.rounds) + 1
-        evidence = AuditEvidence.of_all(len(audit.rungs), sweeps)
-        bands, cells = self._frozen.pool.by_text()
-        exposures = np.append(evidence.exposures, 0)
-        rang = ring_clocks(bands, cells, exposures, levels, f"{audit.audit_id} {number}")
-        texts, numbers = self._frozen.at([place for place, _ in rang]), count(len(audit.draws) + 1)
-        draws = [
-            text.drawn(next(numbers), number, clock)
-            for text, (_, clock) in zip(texts, rang, strict=True)
-            if text.subject not in self._labels
+    def _uncovered(self, proposals: Sql, *others: str) -> Sql:
+        ids = [*(cohort.audit.audit_id for cohort in self._cohorts), *self._later_ids, *others]
+        if not ids:
+            return judged_texts(proposals)
+        return among(proposals, stored_texts(self._store, ids), are=False)
+
+    def _take_in_new_texts(self, proposals: Sql) -> str | None:
+        """Let the certificates carry over to the new texts, or return why they cannot."""
+        store, last = self._store, self._guarantors[-1]
+        doubted = [self._waiting.audit_id] if self._waiting and self._waiting.doubt else []
+        new, score = self._uncovered(proposals, *doubted), column("score")
+        if not (sample := sample_of(store, new, score)):
+            return None
+        audited = [
+            judged
+            for cohort in self._guarantors
+            for judged in sample_of(
+                store,
+                stored_texts(store, [cohort.audit.audit_id]),
+                sql("CASE WHEN band < $n THEN judge_score END", n=len(cohort.audit.rungs)),
+            )
         ]
-        self.audit = audit._replace(
-            draws=[*audit.draws, *draws],
-            survey_bands=len(sweeps[0].levels),
-            rounds=[*audit.rounds, levels],
+        if doubt := difference(audited, sample, self._goal):
+            return doubt
+        store_texts(store, last.audit, new, later_id(last.audit))
+        # A few strange texts at a time show only in all later texts together.
+        later = sample_of(store, among(proposals, stored_texts(store, self._later_ids)), score)
+        if len(later) > len(sample) and (drift := difference(audited, later, self._goal)):
+            self._replace(last, last.audit._replace(drift=drift))
+        return None
+
+    @property
+    def _needs_a_cohort(self) -> bool:
+        """Texts that come while an audit is under way wait for its certificate."""
+        if not self._goal:
+            return not self._cohorts
+        under_way = any(c.certificate.open_labels for c in self._cohorts[-1:] if not c.bands)
+        return bool(self._waiting or self._guarantors) or not under_way
+
+    def _draw_cohort(
+        self, proposals: Sql, doubt: str | None, files_of: Callable[[Sql], str]
+    ) -> None:
+        store, texts, before = self._store, self._uncovered(proposals), self._waiting
+        key = self._first_key
+        if self._cohorts:
+            key = f"{self._cohorts[0].audit.models} {len(self._cohorts)}"
+        fresh = Audit(
+            key, self._blanks, family=self._family, survey_bands=0 if self._goal else None
         )
+        sized_for = None if self._fill.audit_size else max(self._goal, USUAL_GOAL)
+        audit = draw_survey(store.warehouse, texts, fresh, self._size, sized_for)
+        self._waiting = None
+        if not audit.draws:
+            return
+        doubt = doubt or next(filter(None, (c.doubt for c in self._cohorts[-1:])), None)
+        if doubt:
+            audit = audit._replace(doubt=f"{doubt} (in {files_of(texts)})")
+        elif before and self._guarantors:
+            audit = audit._replace(doubt=before.doubt)
+        self._waiting = audit
+        kept = [listed for listed in stored_audits(store).values() if listed.is_begun(self._labels)]
+        ids = [name for listed in kept for name in (listed.audit_id, later_id(listed))]
+        # Until the state names the new cohort, a cut-off run needs the texts of the old one.
+        ids += [before.audit_id] if before and before.audit_id != audit.audit_id else []
+        forget_texts(store, audit.draws[0].column_name, ids)
+        store_texts(store, audit, texts)
 
-    def _estimate(self, certificate: Certificate) -> Prospect:
-        """Forecast the labels needed when the open ones are too few, even if all are right."""
-        then = certificate.after_clean(certificate.open_labels)
-        evidence = AuditEvidence.of_all(len(then.unlabelled), then.sweeps)
-        pool = self._pool_without(self._labels)
-        if not pool.texts.any() or self._bands == len(then.unlabelled):
-            return Prospect(certificate.open_labels, 0)
-        more, cells = Forecast(evidence, pool, self._goal).fewest_labels(self._bands)
-        return Prospect(certificate.open_labels + max(more, 1), cells)
+    def _count_withheld(self, proposals: Sql) -> dict[str, int]:
+        """By the id of each cohort that has any, its withheld texts."""
+        counted = sql(
+            """SELECT a.audit_id, COUNT(*) FROM $proposals AS p JOIN $audited AS a
+            ON a.kind = p.kind AND a.input_text = p.input_text AND a.within_value = p.within_value
+            WHERE p.verdict = 'uncertified' GROUP BY 1""",
+            proposals=proposals,
+            audited=stored_texts(self._store, [cohort.audit.audit_id for cohort in self._all]),
+        )
+        return dict(self._store.warehouse.rows(counted))
 
-    def _watch_later_rows(self, proposals: Sql) -> None:
-        audit = self.audit
-        later = self._frozen.later(audit, proposals)
-        self._drift = drift_warnings(audit, self._frozen.pool, later.pool, self._labels, self._goal)
-        draws = running_draws(audit, later, self._bands)
-        self.audit = audit._replace(draws=[*audit.draws, *draws])
+    def _with_rounds(self, cohort: Cohort) -> Cohort:
+        if cohort.audit.audit_id not in self._withheld:
+            return cohort.asking(0)
+        return cohort.with_rounds(self._size, all_bands=self._is_calibrated)
+
+    def _draw_later_texts(self, proposals: Sql) -> None:
+        """The running audit grows as the square root of the later texts that are published."""
+        store, cohort = self._store, self._guarantors[-1]
+        audit, running = cohort.audit, cohort.audit.of_round(RUNNING)
+        later = among(proposals, stored_texts(store, self._later_ids))
+        drawn = is_in(column("input_text"), [draw.input_text for draw in running])
+        undrawn = sql(
+            "SELECT * FROM $later AS t WHERE verdict = 'accepted' AND NOT $drawn",
+            later=later,
+            drawn=drawn,
+        )
+        population = Population(store, in_bands(audit, undrawn, audit.audit_id))
+        texts = Texts.of(population.pool, [], len(audit.rungs))
+        if (due := ceil(sqrt(len(texts.cells) + len(running))) - len(running)) > 0:
+            places = texts.shuffled(f"{audit.audit_id} later {len(running)}").places[:due].tolist()
+            found = enumerate(population.at(places), start=len(audit.draws) + 1)
+            draws = [text.drawn(number, RUNNING, 0.0) for number, text in found]
+            self._replace(cohort, audit._replace(draws=[*audit.draws, *draws]))
+
+    def _replace(self, cohort: Cohort, audit: Audit) -> None:
+        self._cohorts = [replace(c, audit=audit) if c is cohort else c for c in self._cohorts]

@@ -2,21 +2,19 @@
 
 A band is a range of judge scores; band 0 has the highest.
 
-Each text gets an exponential waiting time, its clock, with its number of cells as the rate. The
-audit labels each text whose clock is below its band's exposure. If the wrong cells have a total
+A draw at random among N cells exposes each of them by 1/N. If the wrong cells have a total
 exposure of A, about A errors should have been found.
 
-Counted against A, the errors found are a Poisson process, whichever exposures the earlier labels
+Counted against A, errors come no slower than a Poisson process, whichever bands the earlier labels
 led the audit to choose. The chance that it ever falls behind `most_exposure` is at most RISK.
 That one event bounds A, and so the wrong cells above every threshold, after any number of labels.
 """
 
-from bisect import bisect_left
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from math import ceil, log, sqrt
-from typing import NamedTuple, Self
+from functools import cached_property, lru_cache
+from math import ceil, exp, log, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,14 +30,18 @@ _EARLY_SHARES = (0.1, 0.04, 0.04, 0.06, 0.12, 0.24, 0.28)
 Most goes to the counts that a few hundred labels can pass with. The rest is spread over all
 higher counts, so that no number of errors ends an audit.
 """
+_AT_THE_FLOOR = 0.9
 _MOST_AHEAD = 500
+CENSUS = 30.0
+"""An exposure at which every text has been drawn."""
 
 
 class Label(NamedTuple):
-    """A text that rang at the exposure `clock`. `right` is None until it is labelled."""
+    """A drawn text. `right` is None until it is labelled."""
 
     band: int
     clock: float
+    """In a `Sweep`, the exposure at which it rang. In a `Round`, the exposure that it adds."""
     cells: int
     right: bool | None
 
@@ -51,47 +53,60 @@ class Sweep(NamedTuple):
     labels: Sequence[Label]
 
 
-class AuditEvidence:
-    """Adds up the labels of some sweeps. Each array has an entry for each band."""
+class Round(NamedTuple):
+    """Draws from the bands `first` to `last`, each text with a chance in proportion to its cells.
 
-    def __init__(self, bands: int, sweeps: Iterable[Sweep] = ()) -> None:
-        """Only the labels before the first missing label count."""
+    A right label exposes each of their cells by one over the number of cells still undrawn.
+    """
+
+    first: int
+    last: int
+    is_census: bool
+    """Whether it draws the last text of these bands."""
+    labels: Sequence[Label] = ()
+
+
+Sample = Sweep | Round
+
+
+class AuditEvidence:
+    """Adds up labels. Each array has an entry for each band."""
+
+    def __init__(self, bands: int, floor: float = 0.0) -> None:
         self.exposures, self.labels, self.errors = np.zeros((3, bands))
+        self.floor = floor
         self.known_exposure = 0.0
         """The total exposure of the cells that were found to be wrong."""
         self._found = np.zeros(bands)
         self._most_wrong = np.full(bands, np.inf)
-        waiting: list[Sweep] = []
-        for sweep in sweeps:
-            waiting.append(sweep)
-            if not sweep.labels:  # Drawing a sweep must not change the evidence; labelling does.
+
+    def follow(self, samples: Iterable[Sample]) -> Iterator[Label]:
+        """Add the labels in order. It pauses at each missing label, and then takes it for right."""
+        empty: list[Sweep] = []
+        for sample in samples:
+            if isinstance(sample, Sweep) and not sample.labels:
+                empty.append(sample)
                 continue
-            if sweep.labels[0].right is None or not all(map(self.take, waiting)):
-                break
-            waiting.clear()
+            for at, label in enumerate(sample.labels):
+                # Drawing a sample must not change the evidence; labelling does.
+                if label.right is None and not at:
+                    yield label
+                while empty:
+                    self._reach(empty.pop().levels)
+                if isinstance(sample, Sweep):
+                    self._reach([*sample.levels[: label.band], label.clock])
+                if label.right is None and at:
+                    yield label
+                self._count(label)
+                if isinstance(sample, Round) and label.right is not False:
+                    self._expose(sample, label.clock)
+            if isinstance(sample, Sweep):
+                self._reach(sample.levels)
+            elif sample.is_census:
+                self._expose(sample, CENSUS)
 
-    @classmethod
-    def of_all(cls, bands: int, sweeps: Iterable[Sweep]) -> Self:
-        """Unlike the constructor, this also counts final sweeps that drew no text."""
-        evidence = cls(bands)
-        for sweep in sweeps:
-            if not evidence.take(sweep):
-                break
-        return evidence
-
-    def take(self, sweep: Sweep) -> bool:
-        """Add a sweep, up to its first missing label. Return whether no label was missing."""
-        for band, clock, cells, right in sweep.labels:
-            if not right:
-                self._run_clocks([*sweep.levels[:band], clock])
-                if right is None:
-                    return False
-                self.errors[band] += 1
-                self._found[band] += cells
-                self.known_exposure += cells * clock
-            self.labels[band] += 1
-        self._run_clocks(sweep.levels)
-        return True
+    def most_exposure(self, errors: int) -> float:
+        return most_exposure(errors, self.floor)
 
     @property
     def most_wrong(self) -> Numbers:
@@ -99,31 +114,59 @@ class AuditEvidence:
         hidden: Numbers = self._most_wrong - self._found.cumsum()
         return hidden.clip(min=0)
 
-    def _run_clocks(self, levels: Sequence[float]) -> None:
+    def precisions(self, unlabelled: Numbers) -> Numbers:
+        """For each band, a lower bound on the precision of that band and those above it."""
+        left, labels, errors = unlabelled.cumsum(), self.labels.cumsum(), self.errors.cumsum()
+        hidden = np.minimum(self.most_wrong, left)
+        # Later rows get the threshold too, so the errors that people have corrected still count.
+        with_labelled = (hidden + errors) / np.maximum(left + labels, 1)
+        bounds: Numbers = 1 - np.maximum(hidden / np.maximum(left, 1), with_labelled)
+        for band in np.flatnonzero(left == 0):
+            bounds[band] = lower_bound(labels[band] - errors[band], errors[band])
+        return bounds
+
+    def _count(self, label: Label) -> None:
+        self.labels[label.band] += 1
+        if label.right is False:
+            self.errors[label.band] += 1
+            self._found[label.band] += label.cells
+            self.known_exposure += label.cells * self.exposures[label.band]
+
+    def _expose(self, drawn: Round, more: float) -> None:
+        self.exposures[drawn.first : drawn.last + 1] += more
+        self._reach([])
+
+    def _reach(self, levels: Sequence[float]) -> None:
         reached = self.exposures[: len(levels)]
         np.maximum(reached, levels, out=reached)
-        spare = max(most_exposure(int(self.errors.sum())) - self.known_exposure, 1e-9)
+        spare = max(self.most_exposure(int(self.errors.sum())) - self.known_exposure, 1e-9)
         with np.errstate(divide="ignore"):  # At worst, the wrong cells are the least exposed.
             hidden = np.floor(spare / np.minimum.accumulate(self.exposures))
         self._most_wrong = np.minimum(self._most_wrong, hidden + self._found.cumsum())
 
 
-def most_exposure(errors: int) -> float:
-    """The most exposure that wrong cells can plausibly have, given so few errors found."""
-    return _boundary(1 << max(errors, 63).bit_length())[errors]
+def most_exposure(errors: int, floor: float = 0.0) -> float:
+    """The most exposure that wrong cells can plausibly have, given so few errors found.
+
+    With a `floor`, nothing is proved before that exposure, and nearly all of RISK is spent there.
+    """
+    return _boundary(1 << max(errors, 63).bit_length(), floor)[errors]
 
 
-@cache
-def _boundary(length: int) -> list[float]:
+@lru_cache(maxsize=64)
+def _boundary(length: int, floor: float) -> list[float]:
     """At each count of errors, the chance of first falling behind is that count's share of RISK."""
-    from scipy.stats import poisson
-
     ahead = np.arange(_MOST_AHEAD)
-    chances, exposures = (ahead == 0).astype(float), [0.0]
+    log_factorials = np.log(np.maximum(ahead, 1)).cumsum()
+    chances, exposures, spent = (ahead == 0).astype(float), [0.0], 0.0
     for errors in range(length):
-        step = max(log(chances[0] / (RISK * _share_of_risk(errors))), 1e-9)
+        risk = RISK * _share_of_risk(errors)
+        if floor:
+            risk = max(RISK * _AT_THE_FLOOR - spent, 0) + risk * (1 - _AT_THE_FLOOR)
+        step = max(log(chances[0] / risk), floor - exposures[-1], 1e-9)
+        spent += chances[0] * exp(-step)
         exposures.append(exposures[-1] + step)
-        after = np.convolve(chances, poisson.pmf(ahead, step))
+        after = np.convolve(chances, np.exp(ahead * log(step) - step - log_factorials))
         chances = np.append(after[1:_MOST_AHEAD], after[_MOST_AHEAD:].sum())
     return exposures[1:]
 
@@ -158,73 +201,96 @@ def lower_bound(right: int, wrong: int) -> float:
     return float(betaincinv(right, wrong + 1, RISK)) if right else 0.0
 
 
-class Prospect(NamedTuple):
-    """If `labels` more labels are all right, `cells` more cells are certified."""
+class Countdown(NamedTuple):
+    """If the next `labels` labels are all right, `cells` more cells are certified."""
 
     labels: int
     cells: int
+    """0 if the audit cannot end before its open labels do."""
+    held_back: int = 0
+    """Labels that do not count yet, because an item before them was skipped."""
 
 
 @dataclass(frozen=True)
 class Certificate:
-    """What the sweeps prove about the precision `goal`.
+    """What the samples prove about the precision `goal`.
 
     `unlabelled` counts, for each band, the audited cells that no person has decided.
     """
 
-    sweeps: Sequence[Sweep]
+    samples: Sequence[Sample]
     unlabelled: Numbers
     goal: float
+    floor: float = 0.0
 
     @cached_property
     def evidence(self) -> AuditEvidence:
-        return AuditEvidence(len(self.unlabelled), self.sweeps)
+        """Only the labels before the first missing label count."""
+        evidence = AuditEvidence(len(self.unlabelled), self.floor)
+        next(evidence.follow(self.samples), None)
+        return evidence
 
     @cached_property
     def precisions(self) -> Numbers:
-        """For each band, a lower bound on the precision of that band and those above it."""
-        evidence, left = self.evidence, self.unlabelled.cumsum()
-        labels, errors = evidence.labels.cumsum(), evidence.errors.cumsum()
-        hidden = np.minimum(evidence.most_wrong, left)
-        # Later rows get the threshold too, so the errors that people have corrected still count.
-        with_labelled = (hidden + errors) / np.maximum(left + labels, 1)
-        bounds: Numbers = 1 - np.maximum(hidden / np.maximum(left, 1), with_labelled)
-        for band in np.flatnonzero(left == 0):
-            bounds[band] = lower_bound(labels[band] - errors[band], errors[band])
-        return bounds
+        return self.evidence.precisions(self.unlabelled)
 
     @property
     def bands(self) -> int:
         """The number of certified bands, counted from the highest scores."""
-        passing = np.flatnonzero(self.precisions >= self.goal - 1e-12)
-        return int(passing[-1]) + 1 if len(passing) else 0
+        return self._passing(self.precisions)
 
     @property
     def open_labels(self) -> int:
-        return sum(label.right is None for sweep in self.sweeps for label in sweep.labels)
+        return sum(label.right is None for label in self._labels)
 
-    def prospect(self, certified: int) -> Prospect | None:
+    def countdown(self, certified: int) -> Countdown:
         """The fewest open labels that would certify more than the `certified` bands."""
-        counts = range(1, self.open_labels + 1)
-        at = bisect_left(counts, True, key=lambda count: self.after_clean(count).bands > certified)
-        if at == len(counts):
-            return None
-        then = self.after_clean(counts[at])
-        return Prospect(counts[at], int(then.unlabelled[certified : then.bands].sum()))
+        held_back = len(self._labels) - self.open_labels - int(self.evidence.labels.sum())
+        for labels, (evidence, left) in enumerate(self.if_right()):
+            bands = self._passing(evidence.precisions(left))
+            if cells := int(left[certified:bands].sum()):
+                return Countdown(labels, cells, held_back)
+        return Countdown(self.open_labels, 0, held_back)
 
-    def after_clean(self, labels: int) -> "Certificate":
-        """The certificate as it would be if the next `labels` open labels were all right."""
-        unlabelled, sweeps = self.unlabelled.copy(), []
-        for sweep in self.sweeps:
-            given = []
-            for label in sweep.labels:
-                if label.right is None and labels > 0:
-                    labels -= 1
-                    unlabelled[label.band] -= label.cells
-                    label = label._replace(right=True)
-                given.append(label)
-            sweeps.append(Sweep(sweep.levels, given))
-        return Certificate(sweeps, np.maximum(unlabelled, 0), self.goal)
+    def if_right(self) -> Iterator[tuple[AuditEvidence, Numbers]]:
+        """The evidence and the unlabelled cells as they are, and after each open label."""
+        evidence, left = AuditEvidence(len(self.unlabelled), self.floor), self.unlabelled.copy()
+        for label in evidence.follow(self.samples):
+            yield evidence, left
+            left[label.band] = max(left[label.band] - label.cells, 0)
+        yield evidence, left
+
+    def with_labels(self, rights: Iterable[bool | None]) -> "Certificate":
+        """The certificate once the open labels, in order, have these answers."""
+        answers, left, samples = iter(rights), self.unlabelled.copy(), list[Sample]()
+        for sample in self.samples:
+            labels = list(sample.labels)
+            for at, label in enumerate(labels):
+                if label.right is None and (right := next(answers, None)) is not None:
+                    labels[at] = label._replace(right=right)
+                    left[label.band] -= label.cells
+            samples.append(sample._replace(labels=labels))
+        return Certificate(samples, left.clip(min=0), self.goal, self.floor)
+
+    def as_json(self) -> list[Any]:
+        return [self.samples, self.unlabelled.tolist(), self.goal, self.floor]
+
+    @classmethod
+    def from_json(cls, stored: Sequence[Any]) -> "Certificate":
+        samples, unlabelled, goal, floor = stored
+        restored: list[Sample] = [
+            (Round if about[1:] else Sweep)._make([*about, list(map(Label._make, labels))])
+            for *about, labels in samples
+        ]
+        return cls(restored, np.array(unlabelled), goal, floor)
+
+    @property
+    def _labels(self) -> list[Label]:
+        return [label for sample in self.samples for label in sample.labels]
+
+    def _passing(self, precisions: Numbers) -> int:
+        passing = np.flatnonzero(precisions >= self.goal - 1e-12)
+        return int(passing[-1]) + 1 if len(passing) else 0
 
 
 def sweep_of_survey(

@@ -7,13 +7,9 @@ from math import ceil
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
-from dq_pipeline.audit.certificate import Label, Numbers
+from dq_pipeline.audit.certificate import Label
 from dq_pipeline.clean.decisions import CELL, Decision, current_decisions
 from dq_pipeline.models.proposals import OpenItem
-from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.ledger import Ledger, UserText
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import column, is_in, sql
@@ -59,21 +55,6 @@ def ladder(accepted: Mapping[float, int], cells: int) -> list[Rung]:
 def band_of(rungs: Sequence[Rung], score: float | None) -> int:
     """The index of the first rung that a score clears, or `len(rungs)` if it clears none."""
     return len(rungs) if score is None else bisect_left(rungs, -score, key=lambda r: -r.threshold)
-
-
-def ring_clocks(
-    bands: NDArray[np.int64], cells: Numbers, exposures: Numbers, levels: Sequence[float], seed: str
-) -> list[tuple[int, float]]:
-    """Return the place and clock of each text that a sweep draws, in the order of the draws.
-
-    `bands` and `cells` have an entry for each text, `exposures` and `levels` for each band.
-    """
-    random = np.random.default_rng(Random(seed).getrandbits(128))
-    clocks = exposures[bands] + random.exponential(size=len(cells)) / cells
-    limits = np.zeros(len(exposures))
-    limits[: len(levels)] = levels
-    rang = np.flatnonzero(clocks < limits[bands])
-    return [(int(at), float(clocks[at])) for at in rang[np.lexsort((clocks[rang], bands[rang]))]]
 
 
 Subject = tuple[str, str, str, str]
@@ -135,7 +116,10 @@ class Inherited(NamedTuple):
 
 
 class Audit(NamedTuple):
-    """One column's audit. `models` fingerprints everything that made the proposals and scores."""
+    """The audit of one cohort: the texts that no earlier audit of its column covers.
+
+    `models` fingerprints everything that made the proposals and scores, and numbers the cohort.
+    """
 
     models: str
     blanks: int
@@ -146,9 +130,20 @@ class Audit(NamedTuple):
     """Whether the column has a `min_precision`."""
     survey_bands: int | None = None
     """How many bands the survey's labels count for. The first round fixes this number."""
-    rounds: Sequence[Sequence[float]] = ()
-    """For each round after the survey, the `levels` of its sweep."""
+    sweeps: Sequence[Sequence[float]] = ()
+    """The `levels` of each `Sweep` after the survey."""
+    rounds: Sequence[Sequence[Any]] = ()
+    """Each `Round` after those, without its labels."""
+    floor: float = 0.0
     inherited: Inherited | None = None
+    family: str = ""
+    """The same for all cohorts of these models, whatever the `min_precision`."""
+    asked: int = 0
+    """How many of the open draws the audit asks for. The others are its reserve."""
+    doubt: str | None = None
+    """Why no earlier certificate carries over to this cohort."""
+    drift: str | None = None
+    """Why this cohort's certificate no longer carries over to later texts."""
 
     @property
     def audit_id(self) -> str:
@@ -184,10 +179,17 @@ class Audit(NamedTuple):
         survey = sorted((d for d in self.of_round(SURVEY) if self.band(d) < bands), key=self.band)
         return [*survey, *(draw for draw in self.draws if draw.round_number)]
 
-    def wanted(self, labels: Labels) -> list[Draw]:
+    def wanted(self, labels: Labels, *, with_reserve: bool = False) -> list[Draw]:
         """The draws that still need a label, in order, and only one for each text."""
-        draws = self.of_round(RUNNING) + self.tested() if self.has_target else self.of_round(SURVEY)
-        return list({draw.subject: draw for draw in draws if draw.subject not in labels}.values())
+        if not self.has_target:
+            return _unlabelled(self.of_round(SURVEY), labels)
+        tested = _unlabelled(self.tested(), labels)
+        tested = tested if with_reserve and self.asked else tested[: self.asked]
+        return _unlabelled([*self.of_round(RUNNING), *tested], labels)
+
+
+def _unlabelled(draws: Iterable[Draw], labels: Labels) -> list[Draw]:
+    return list({draw.subject: draw for draw in draws if draw.subject not in labels}.values())
 
 
 def audit_name(column: str, source: str | None) -> str:
@@ -214,26 +216,24 @@ def _restored(audit: Audit, draws: int, inherited: list[Any] | None, **progress:
 
 
 def _summary(audit: Audit) -> list[Any]:
-    progress = {
-        "draws": len(audit.draws),
-        "has_target": audit.has_target,
-        "survey_bands": audit.survey_bands,
-        "rounds": list(audit.rounds),
-        "inherited": audit.inherited and list(audit.inherited),
-    }
-    rungs = list(map(list, audit.rungs))
-    return [audit.audit_id, audit.models, audit.blanks, audit.judged_cells, rungs, progress]
+    models, blanks, cells, rungs, *_ = audit
+    progress = dict(list(audit._asdict().items())[4:]) | {"draws": len(audit.draws)}
+    return [audit.audit_id, models, blanks, cells, rungs, progress]
 
 
-def current_audits(store: Store) -> dict[str, Audit]:
-    """The audits of the last fills build, keyed by name."""
-    stored, current = stored_audits(store), store.state.recall("current_audits") or ()
-    return {stored[m].name: stored[m] for m in current if m in stored}
+def current_audits(store: Store) -> dict[str, list[Audit]]:
+    """By name, the cohorts' audits in the last fills build, oldest first."""
+    stored, by_name = stored_audits(store), dict[str, list[Audit]]()
+    for audit in filter(None, map(stored.get, store.state.recall("current_audits") or ())):
+        by_name.setdefault(audit.name, []).append(audit)
+    return by_name
 
 
-def keep_audits(changes: Changeset, current: Iterable[Audit], labels: Labels) -> None:
-    """Store the current audits, and drop the older audits that nobody has begun to label."""
-    store = changes.store
+def keep_audits(store: Store, current: Iterable[Audit], labels: Labels) -> dict[str, Any]:
+    """Store the current audits' draws, and return the state's entries that make them count.
+
+    Older audits that nobody has begun to label are dropped.
+    """
     stored = stored_audits(store)
     drawn = {audit.models: audit for audit in current if audit.draws}
     kept = {models: audit for models, audit in stored.items() if audit.is_begun(labels)} | drawn
@@ -243,7 +243,7 @@ def keep_audits(changes: Changeset, current: Iterable[Audit], labels: Labels) ->
         store.delete(DRAWS.name, is_in(column("audit_id"), sorted(unlisted)))
     for audit in drawn.values():
         _write_draws(store, audit)
-    changes.note(audits=list(map(_summary, kept.values())), current_audits=list(drawn))
+    return {"audits": list(map(_summary, kept.values())), "current_audits": list(drawn)}
 
 
 def _write_draws(store: Store, audit: Audit) -> None:
@@ -264,60 +264,21 @@ def audit_labels(store: Store) -> dict[Subject, Decision]:
     }
 
 
-def open_audit_items(store: Store) -> list[OpenItem]:
+def open_audit_items(store: Store, *, with_reserve: bool = False) -> list[OpenItem]:
     """The items that still need a label, in order and without the judge's opinion.
 
     Columns take turns, and the audits that withhold cells go first.
     """
     labels = audit_labels(store)
-    audits, draws = sorted(current_audits(store).items()), list[Draw]()
+    columns, draws = [audits for _, audits in sorted(current_audits(store).items())], list[Draw]()
     for has_target in (True, False):
-        lists = (audit.wanted(labels) for _, audit in audits if audit.has_target == has_target)
+        lists = (
+            [draw for audit in audits for draw in audit.wanted(labels, with_reserve=with_reserve)]
+            for audits in columns
+            if audits[0].has_target == has_target
+        )
         draws += (draw for turn in zip_longest(*lists) for draw in turn if draw)
     return [
         OpenItem(*draw.subject, draw.row_count, "audit", draw.value, draw.model, None, None)
         for draw in draws
     ]
-
-
-class Outcome(NamedTuple):
-    """What the fills stage did with a column, and the state of the column's certificate."""
-
-    blanks: int
-    filled: int
-    withheld: int
-    min_precision: float | None
-    threshold: float | None
-    needed: int | None = None
-    """How many more right labels would certify `releases` more cells."""
-    among: int | None = None
-    """How many open audit items to label for `needed`. A run may have to draw the rest."""
-    releases: int = 0
-    lower_bound: float | None = None
-    drift: Sequence[str] = ()
-
-    @property
-    def is_waiting(self) -> bool:
-        return self.threshold is None and self.withheld > 0
-
-    def describe(self) -> str:
-        assert self.min_precision
-        target = f"{self.min_precision * 100:g}% precision"
-        if self.threshold is not None:
-            certified = f"{target} is certified for scores of {self.threshold:.6g} and above"
-            if self.drift:
-                return f"{certified}, but {', and '.join(self.drift)}"
-            return f"{certified}; {self._withheld()}" if self.withheld else certified
-        if not self.withheld:
-            return "no model value is waiting for a certificate"
-        return f"{target} is not certified yet; {self._withheld()}"
-
-    def _withheld(self) -> str:
-        withheld = f"{self.withheld:,} cells are withheld"
-        if self.needed is None:
-            return f"{withheld}, and wait in the queue"
-        labels = f"{self.needed:,} more clean labels in `dq review`"
-        if not self.releases:
-            return f"{withheld}, and {labels} would settle them"
-        about = "about " if self.needed > (self.among or 0) else ""
-        return f"{withheld}, and {about}{labels} would release {self.releases:,}"

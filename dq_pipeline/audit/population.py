@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from sqlglot import exp
 
 from dq_pipeline.audit.certificate import ample_labels
 from dq_pipeline.audit.draws import (
@@ -19,7 +20,8 @@ from dq_pipeline.audit.draws import (
     locate_cells,
     stored_audits,
 )
-from dq_pipeline.audit.rounds import Pool
+from dq_pipeline.audit.forecast import Pool
+from dq_pipeline.audit.resemblance import SAMPLE, Judged
 from dq_pipeline.clean.cells import CHANGES, CLEAN_CHANGES
 from dq_pipeline.clean.decisions import CELL, DECISIONS
 from dq_pipeline.clean.mends import ROW_NAME, given_name
@@ -62,6 +64,43 @@ class AuditedText(NamedTuple):
 AUDITED = Ledger("dq_audited_texts", AuditedText, DRAWS.user_text)
 
 
+def later_id(audit: Audit) -> str:
+    """The id under which the texts are stored to which an audit's certificate has carried over."""
+    return f"{audit.audit_id} later"
+
+
+def stored_texts(store: Store, ids: Iterable[str]) -> exp.Select:
+    return store.query(AUDITED).where(is_in(column("audit_id"), sorted(ids)))
+
+
+def among(proposals: Sql, texts: Sql, *, are: bool = True) -> Sql:
+    """The judged texts that are among `texts`, with the same value, or those that are not."""
+    same = [*_TEXT_KEY, "value"]
+    is_listed = has_key_in(same, "t", texts)
+    return sql(
+        "SELECT * FROM $judged AS t WHERE $chosen",
+        judged=judged_texts(proposals),
+        chosen=is_listed if are else is_listed.not_(),
+    )
+
+
+def sample_of(store: Store, texts: Sql, score: Sql) -> list[Judged]:
+    chosen = "SELECT input_text, COALESCE($score, 0) FROM $texts AS t ORDER BY $order LIMIT $most"
+    query = sql(chosen, score=score, texts=texts, order=sql("dq_md5(input_text)"), most=SAMPLE)
+    return [Judged(*row) for row in store.warehouse.rows(query)]
+
+
+def store_texts(store: Store, audit: Audit, judged: Sql, under: str | None = None) -> None:
+    rows = in_bands(audit, judged, under or audit.audit_id)
+    store.patch(AUDITED.name, Patch(AUDITED.columns, rows))
+
+
+def forget_texts(store: Store, name: str, kept: Iterable[str]) -> None:
+    """Delete a column's stored texts, but for those under these ids."""
+    others = is_in(column("audit_id"), sorted(kept)).not_()
+    store.delete(AUDITED.name, sql("column_name = $name AND $others", name=name, others=others))
+
+
 @dataclass
 class Population:
     """A query of the texts that an audit may draw, with the columns of `AuditedText`."""
@@ -71,30 +110,14 @@ class Population:
 
     @classmethod
     def frozen(cls, store: Store, audit: Audit) -> "Population":
-        own = store.query(AUDITED).where(sql("audit_id = $audit", audit=audit.audit_id))
-        return cls(store, own if store.has(AUDITED.name) else None)
-
-    @classmethod
-    def freeze(cls, store: Store, audit: Audit, proposals: Sql, kept: Iterable[str]) -> None:
-        """Store a column's judged texts, and delete those of its audits that are not `kept`."""
-        store.ensure(AUDITED)
-        others = sorted({*kept} - {audit.audit_id})
-        gone = sql("column_name = $name", name=audit.draws[0].column_name)
-        store.delete(AUDITED.name, gone.and_(is_in(column("audit_id"), others).not_()))
-        store.patch(AUDITED.name, Patch(AUDITED.columns, _in_bands(audit, _judged(proposals))))
-
-    def later(self, audit: Audit, proposals: Sql) -> "Population":
-        """The judged texts that came after this population was frozen, and were not drawn."""
-        assert self.rows is not None
-        drawn = select({name: column(name) for name in _TEXT_KEY}, self.store.table(DRAWS.name))
-        drawn = drawn.where(sql("audit_id = $audit", audit=audit.audit_id))
-        texts = sql(
-            "SELECT * FROM $judged AS j WHERE NOT $audited AND NOT $drawn",
-            judged=_judged(proposals),
-            audited=has_key_in(_TEXT_KEY, "j", self.rows),
-            drawn=has_key_in(_TEXT_KEY, "j", drawn),
+        return cls(
+            store, stored_texts(store, [audit.audit_id]) if store.has(AUDITED.name) else None
         )
-        return Population(self.store, _in_bands(audit, texts))
+
+    def places_of(self, draws: Sequence[Draw]) -> list[int]:
+        subjects, texts = {draw.subject for draw in draws}, {draw.input_text for draw in draws}
+        found = self._where(is_in(column("input_text"), sorted(texts))) if draws else []
+        return [text.place for text in found if text.subject in subjects]
 
     @cached_property
     def pool(self) -> Pool:
@@ -120,7 +143,7 @@ class Population:
         return [AuditedText(*row) for row in self.store.warehouse.rows(query.where(condition))]
 
 
-def _judged(proposals: Sql) -> Sql:
+def judged_texts(proposals: Sql) -> Sql:
     """Pick each text's proposal as `candidate` does. `score` is NULL unless the judges accepted."""
     return sql(
         """SELECT *, CASE WHEN verdict IN ('accepted', 'uncertified') THEN judge_score END AS score
@@ -134,7 +157,7 @@ def _judged(proposals: Sql) -> Sql:
     )
 
 
-def _in_bands(audit: Audit, judged: Sql) -> Sql:
+def in_bands(audit: Audit, judged: Sql, audit_id: str) -> Sql:
     starts = [*(rung.threshold for rung in audit.rungs), None]
     band = bucket(sql("COALESCE(score, -1)"), dict(reversed(list(enumerate(starts)))))
     return sql(
@@ -142,33 +165,33 @@ def _in_bands(audit: Audit, judged: Sql) -> Sql:
           ROW_NUMBER() OVER (ORDER BY band, row_count, kind, input_text, within_value) - 1 AS place,
           band, column_name, kind, input_text, within_value, row_count, value, model, judge_score
         FROM (SELECT *, $band AS band FROM $judged AS j) AS b""",
-        audit=audit.audit_id,
+        audit=audit_id,
         band=band,
         judged=judged,
     )
 
 
 def draw_survey(
-    warehouse: Warehouse, proposals: Sql, audit: Audit, size: int, goal: float | None
+    warehouse: Warehouse, texts: Sql, audit: Audit, size: int, goal: float | None
 ) -> Audit:
     """Draw `size` cells, or more if the judge accepts too few of them to test the `goal`."""
     judged = sql(
         """SELECT *,
           ROW_NUMBER() OVER (ORDER BY kind, row_count DESC, input_text, within_value) AS place
         FROM $judged AS c""",
-        judged=_judged(proposals),
+        judged=texts,
     )
     counted = """SELECT kind, row_count, score, COUNT(*) AS texts, MIN(place) AS place
         FROM $judged AS j GROUP BY 1, 2, 3 ORDER BY 5"""
     accepted: Counter[float] = Counter()
     runs: Counter[tuple[int, int]] = Counter()
     starts: dict[tuple[str, int], int] = {}
-    for kind, weight, score, texts, place in warehouse.rows(sql(counted, judged=judged)):
-        runs[starts.setdefault((kind, weight), place), weight] += weight * texts
+    for kind, weight, score, number, place in warehouse.rows(sql(counted, judged=judged)):
+        runs[starts.setdefault((kind, weight), place), weight] += weight * number
         if score is not None:
-            accepted[score] += weight * texts
+            accepted[score] += weight * number
     if not (cells := runs.total()):
-        return Audit(audit.models, audit.blanks)
+        return audit
     if (rungs := ladder(accepted, cells)) and goal:
         enough = int(np.ceil(ample_labels(goal) / rungs[-1].share))
         size = min(max(size, enough), _MOST_GROWTH * size)
@@ -177,9 +200,11 @@ def draw_survey(
     wanted = {name: column(name) for name in ("place", *Proposal._fields)}
     rows = warehouse.rows(select(wanted, judged).where(is_in(column("place"), sorted({*places}))))
     by_place = {place: Proposal(*fields) for place, *fields in rows}
-    audit_id = fingerprint(audit.models, audit.blanks, rungs, [by_place[place] for place in places])
+    audit_id = fingerprint(
+        audit.models, cells, rungs, [_drawn("", 0, by_place[at]) for at in places]
+    )
     draws = [_drawn(audit_id, at, by_place[place]) for at, place in enumerate(places, start=1)]
-    return Audit(audit.models, audit.blanks, cells, rungs, draws)
+    return audit._replace(judged_cells=cells, rungs=rungs, draws=draws)
 
 
 def _drawn(audit_id: str, number: int, proposal: Proposal) -> Draw:

@@ -1,143 +1,178 @@
-"""Where an audit's next labels go. A poor forecast wastes labels, but cannot make a proof wrong."""
+"""Drawing an audit's rounds: all the labels that it asks for, and a reserve in case of errors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dq_pipeline.audit.certificate import FIRST_SHARE, AuditEvidence, Numbers, most_exposure
+from dq_pipeline.audit.certificate import (
+    FIRST_SHARE,
+    AuditEvidence,
+    Certificate,
+    Label,
+    Numbers,
+    Round,
+    Sample,
+    most_exposure,
+)
+from dq_pipeline.audit.forecast import Forecast, Pool
 
-_LEVELS = 1000
-_CENSUS = 30.0
-"""An exposure at which every clock has rung."""
-_FEWEST_LABELS = 0.15
-"""The smallest round, as a share of the audit's size."""
-# The chance of passing that each move needs. Errors count for good, so the audit is slow to
-# lower its threshold, and gains little by raising it again.
-_TO_WIDEN, _TO_STAY, _TO_START_OVER = 0.85, 0.02, 0.3
+USUAL_GOAL, SITTING = 0.95, 120
+"""Up to that goal, so many labels with no error always end an audit."""
+_TEXTS_PER_LABEL = 4
+"""With fewer texts than this for each label, an error makes the audit chase a shrinking rest."""
+_RESERVE, _MOST_DRAWS = 3, 20_000
+_LEVEL = 1.1
+"""Bands whose exposures differ by less than this factor are drawn from together."""
 
 
-class Pool(NamedTuple):
-    """The texts that may be drawn. Entry i is `texts[i]` texts of one band, each of `cells[i]`."""
+class Texts(NamedTuple):
+    """The texts that no sample has drawn."""
 
+    places: NDArray[np.int64]
     bands: NDArray[np.int64]
     cells: Numbers
-    texts: NDArray[np.int64]
 
-    def by_text(self) -> tuple[NDArray[np.int64], Numbers]:
-        return self.bands.repeat(self.texts), self.cells.repeat(self.texts)
+    @classmethod
+    def of(cls, pool: Pool, drawn: Sequence[int], bands: int) -> "Texts":
+        """Those from the band `bands` on were rejected by the judge."""
+        own_bands, cells = pool.by_text()
+        texts = cls(np.arange(len(cells)), own_bands, cells)
+        return texts.where((own_bands < bands) & ~np.isin(texts.places, drawn))
 
-    def without(self, places: Sequence[int], band: int) -> "Pool":
-        """Drop the texts at these places, and all texts from this band on."""
-        entries = np.searchsorted(self.texts.cumsum(), places, side="right")
-        texts = self.texts - np.bincount(entries, minlength=len(self.texts))
-        kept = (self.bands < band) & (texts > 0)
-        return Pool(self.bands[kept], self.cells[kept], texts[kept])
+    def where(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Texts":
+        return Texts(self.places[chosen], self.bands[chosen], self.cells[chosen])
+
+    def shuffled(self, seed: str) -> "Texts":
+        """In an order in which each next text has a chance in proportion to its cells."""
+        random = np.random.default_rng(Random(seed).getrandbits(128))
+        return self.where((random.exponential(size=len(self.cells)) / self.cells).argsort())
+
+    @property
+    def pool(self) -> Pool:
+        kinds, texts = np.unique([self.bands, self.cells], axis=1, return_counts=True)
+        return Pool(kinds[0].astype(np.int64), kinds[1], texts)
 
 
-class Forecast:
-    """Predicts sweeps. Entry [level, band] of a table is for a sweep at that level to that band."""
+class Drawn(NamedTuple):
+    certificate: Certificate
+    """With the new rounds at its end."""
+    places: list[int]
+    """Those of the new rounds' texts, in order."""
 
-    def __init__(self, evidence: AuditEvidence, pool: Pool, goal: float) -> None:
-        self._evidence, self._goal = evidence, goal
-        in_band = np.eye(len(evidence.exposures))[pool.bands]
-        self._cells = (pool.cells * pool.texts) @ in_band
-        self._levels = np.geomspace(1 / self._cells.sum(), _CENSUS, _LEVELS)
-        added = np.maximum(self._levels[:, None] - evidence.exposures[pool.bands], 0)
-        rang = -np.expm1(-added * pool.cells) * pool.texts
-        self._drawn = rang @ in_band
-        self._labels = self._drawn.cumsum(axis=1)
-        self._left = (self._cells - (rang * pool.cells) @ in_band).cumsum(axis=1)
-        level = np.maximum(self._levels[:, None], np.minimum.accumulate(evidence.exposures))
-        self._refuted = (self._left * (1 - goal) + 0.5) * level + evidence.known_exposure
-        """The least exposure that the wrong cells have if the goal is missed."""
 
-    def fewest_labels(self, first_band: int) -> tuple[int, int]:
-        """Estimate the right labels that certify `first_band` or more, and the cells released."""
-        passes = self._refuted > most_exposure(int(self._evidence.errors.sum()))
-        labels = np.where(passes, self._labels, np.inf)[:, first_band:]
-        level, band = np.unravel_index(labels.argmin(), labels.shape)
-        if not passes[level, first_band + band]:
-            return round(self._labels.max()), 0
-        already_certified = self._left[level, first_band - 1] if first_band else 0
-        return round(labels.min()), int(self._left[level, first_band + band] - already_certified)
+def without_reserve(certificate: Certificate) -> Certificate:
+    """Drop the open draws of rounds that have passed, or that errors may have made a poor choice.
 
-    def next_round(self, first_band: int, size: int) -> list[float]:
-        """Levels that go half way to the widest threshold that `size` labels in all may certify.
+    Someone may have stopped because the next item looked hard, so that one stays.
+    """
+    samples, bands = certificate.samples, certificate.bands
+    given = [label.right for sample in samples for label in sample.labels]
+    if None not in given or not isinstance(last := samples[-1], Round):
+        return certificate
+    kept = given.index(None)
+    if bands <= last.last:
+        if False not in given or set(given[kept:]) != {None}:
+            return certificate
+        kept += 1
+    shorter = list[Sample]()
+    for sample in samples:
+        if isinstance(sample, Round) and len(sample.labels) > kept:
+            sample = sample._replace(labels=sample.labels[: max(kept, 0)], is_census=False)
+        if kept > 0 or not isinstance(sample, Round):
+            shorter.append(sample)
+        kept -= len(sample.labels)
+    return replace(certificate, samples=shorter)
 
-        If those labels are spent, or can certify no threshold, the round plans for twice as many.
-        """
-        given, fewest = self._evidence.labels.sum(), size * _FEWEST_LABELS
-        while size - given < fewest / 2:
-            size *= 2
-        budget = size - given
-        labels = budget / 2 if budget > 1.5 * fewest else budget
-        band = self._band_to_test(first_band, budget, given)
-        if band is None:
-            return self._widening(first_band)
-        while self._labels[-1, band] < min(labels, self._labels.max()) - 1e-6:
-            band += 1
-        level = self._levels_within(labels)[band]
-        while self._labels[level, band] < 0.5:
-            level += 1
-        return [float(self._levels[level])] * (band + 1)
 
-    def _band_to_test(self, first_band: int, budget: float, given: float) -> int | None:
-        reached = int((self._evidence.exposures > 0).sum()) - 1
-        if reached < 0:
-            return int((self._cells.cumsum() < self._cells.sum() * FIRST_SHARE).sum())
-        while True:
-            levels = self._levels_within(budget)
-            chances = self._chances(levels)
-            left = self._left[levels, np.arange(len(levels))]
-            chances[:first_band] = 0
-            chances[left < budget / 2] = 0  # Labelling nearly every cell releases nothing.
-            if chances[reached:].max() >= _TO_WIDEN:
-                return int(np.flatnonzero(chances >= _TO_WIDEN)[-1])
-            if not first_band and chances[reached] >= _TO_STAY:
-                return reached
-            if chances.max() >= (_TO_WIDEN if first_band else _TO_START_OVER):
-                return int((chances * left).argmax())
-            if budget > self._labels.max():
-                return None if first_band else reached
-            budget = 2 * budget + given
+def draw_rounds(
+    certificate: Certificate, certified: int, texts: Texts, size: int, seed: str, *, all_bands: bool
+) -> Drawn:
+    """Draw what is needed to certify more than the `certified` bands, if that is worth trying.
 
-    def _widening(self, first_band: int) -> list[float]:
-        """Plan a sweep that leaves the certified bands alone, as an error might void them."""
-        exposures = self._evidence.exposures
-        level = max(int((self._levels <= exposures[:first_band].min()).sum()) - 1, 0)
-        chances = self._chances(np.full(len(exposures), level))
-        likely = np.flatnonzero((chances >= _TO_START_OVER) & (self._labels[level] >= 1))
-        return [float(self._levels[level])] * (int(likely[-1]) + 1) if len(likely) else []
+    With `all_bands`, the first round tests every accepted cell.
+    """
+    drawn, is_first = Drawn(certificate, []), not any(s.labels for s in certificate.samples)
+    if is_first:
+        last = _first_band(certificate, texts, all_bands)
+    elif certificate.open_labels > 1 and isinstance(under_way := certificate.samples[-1], Round):
+        last = under_way.last
+    elif not len(texts.cells):
+        return drawn
+    else:
+        forecast = Forecast(_after_all(certificate), texts.pool, certificate.goal)
+        if (chosen := forecast.last_band(certified, size)) is None:
+            return drawn
+        last = chosen
+    while len(texts.cells) and drawn.certificate.open_labels < _MOST_DRAWS:
+        labels, cells, _ = drawn.certificate.countdown(certified)
+        wanted = _RESERVE * (labels if cells else max(labels, SITTING))
+        if not (texts.bands <= last).any():
+            if cells or certified:
+                break
+            last = len(certificate.unlabelled) - 1  # These bands are too few to prove anything.
+        if (more := wanted - drawn.certificate.open_labels) <= 0:
+            break
+        drawn = _one_round(drawn, texts, last, min(more, _MOST_DRAWS), seed)
+        texts = texts.where(~np.isin(texts.places, drawn.places))
+    if is_first:
+        floor = _floor(drawn.certificate, len(drawn.places) + int((texts.bands <= last).sum()))
+        return drawn._replace(certificate=replace(drawn.certificate, floor=floor))
+    return drawn
 
-    def _levels_within(self, labels: float) -> NDArray[np.int64]:
-        return np.asarray((self._labels <= labels).sum(axis=0) - 1).clip(min=0)
 
-    def _chances(self, levels: NDArray[np.int64]) -> Numbers:
-        """The chance of passing at each band, if the sweep runs at that band's level."""
-        from scipy.special import pdtr
+def _after_all(certificate: Certificate) -> AuditEvidence:
+    *_, (evidence, _) = certificate.if_right()
+    return evidence
 
-        bands, found = np.arange(len(levels)), int(self._evidence.errors.sum())
-        rates, belief = self._error_rates()
-        expected = np.tril(self._drawn[levels]) @ rates.T
-        more = np.arange(int(self._labels[levels, bands].max() * (1 - self._goal)) + 1)
-        bounds = np.array([most_exposure(found + int(errors)) for errors in more])
-        credit = np.minimum(self._levels[levels] / 2, 1)[:, None] * more
-        allowed = (bounds < self._refuted[levels, bands][:, None] + credit).sum(axis=1) - 1
-        seen = self._evidence.labels.cumsum() + self._labels[levels, bands]
-        allowed = np.minimum(allowed, np.floor(seen * (1 - self._goal)) - found)
-        return np.where(allowed < 0, 0, pdtr(np.maximum(allowed, 0)[:, None], expected) @ belief)
 
-    def _error_rates(self) -> tuple[Numbers, Numbers]:
-        """Curves of the error rate by band, and how far the labels so far bear each one out."""
-        from scipy.special import ndtri, softmax
+def _first_band(certificate: Certificate, texts: Texts, all_bands: bool) -> int:
+    bands, usual = len(certificate.unlabelled), most_exposure(0) / (1 - certificate.goal)
+    cells = np.bincount(texts.bands, texts.cells, bands).cumsum()
+    too_few = np.bincount(texts.bands, minlength=bands).cumsum() < _TEXTS_PER_LABEL * usual
+    too_few |= cells < FIRST_SHARE * cells[-1]
+    return bands - 1 if all_bands else min(int(too_few.sum()), bands - 1)
 
-        evidence = self._evidence
-        sizes = self._cells + evidence.labels + 1e-6
-        depths = ndtri((sizes.cumsum() - sizes / 2) / sizes.sum())
-        shift, slope = (g.reshape(-1, 1) for g in np.mgrid[-6:6:49j, 0:2.5:6j])
-        odds = (1 - self._goal) / self._goal * np.exp(shift + slope * depths)
-        fit = np.log(odds) @ evidence.errors - np.log1p(odds) @ evidence.labels
-        fit -= shift.ravel() ** 2 / 8
-        return odds / (1 + odds), softmax(fit)
+
+def _one_round(drawn: Drawn, texts: Texts, last: int, most: int, seed: str) -> Drawn:
+    """The least exposed bands are drawn from until they have caught up with those above them."""
+    certificate = drawn.certificate
+    exposures = _after_all(certificate).exposures[: last + 1]
+    first = int(np.flatnonzero(exposures <= exposures.min() * _LEVEL)[0])
+    chosen = texts.where((texts.bands >= first) & (texts.bands <= last))
+    chosen = chosen.shuffled(f"{seed} {len(certificate.samples)}")
+    steps = 1 / chosen.cells[::-1].cumsum()[::-1]
+    if first:
+        most = min(most, int((steps.cumsum() < exposures[first - 1] - exposures.min()).sum()) + 1)
+    entries = zip(chosen.bands[:most].tolist(), steps.tolist(), chosen.cells.tolist(), strict=False)
+    labels = [Label(band, step, int(cells), None) for band, step, cells in entries]
+    new = Round(first, last, len(labels) == len(steps), labels)
+    return Drawn(
+        replace(certificate, samples=[*certificate.samples, new]),
+        [*drawn.places, *chosen.places[:most].tolist()],
+    )
+
+
+def _floor(certificate: Certificate, texts: int) -> float:
+    """Where texts are few, one test with nearly all of the risk beats a test after each label.
+
+    It comes after one sitting or, for a higher goal, half of the texts.
+    """
+    labels, cells, _ = certificate.countdown(0)
+    is_usual = certificate.goal <= USUAL_GOAL
+    if cells and (labels <= SITTING or (not is_usual and labels * _TEXTS_PER_LABEL <= texts)):
+        return 0.0
+    planned, best = min(SITTING, texts // 2) if is_usual else -(-texts // 2), 0.0
+    least = most_exposure(0, floor=1e-9)
+    for given, (evidence, left) in enumerate(certificate.if_right()):
+        if not (tested := left[evidence.exposures > 0].sum()):
+            continue
+        # The least exposure that the wrong cells have if the goal is missed.
+        missed = int(tested * (1 - certificate.goal) + 1e-9) + 1
+        best = max(best, missed * evidence.exposures[evidence.exposures > 0].min())
+        if given >= planned and best > least:
+            return float(best - 1e-6)
+    return 0.0

@@ -286,7 +286,8 @@ def _share(part: int, whole: int) -> str:
 
 
 def _show(grade: Grade) -> None:
-    say(f"{grade.name}: {grade.summary()}.")
+    say("\n".join(grade.in_plain_words()) + "\n")
+    say(f"  state      {grade.summary()}")
     if grade.share_filled is not None:
         filled = f"{grade.outcome.filled:,} of {grade.outcome.blanks:,} blanks"
         say(f"  filled     {filled} ({grade.share_filled:.1%})")

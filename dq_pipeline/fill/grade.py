@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
-from math import floor
 from typing import Any, NamedTuple
 
 from dq_pipeline.audit.certificate import lower_bound
@@ -14,12 +13,12 @@ from dq_pipeline.audit.draws import (
     Audit,
     Draw,
     Labels,
-    Outcome,
     Rung,
     audit_labels,
     audit_name,
     current_audits,
 )
+from dq_pipeline.audit.outcome import Outcome, rounded_down
 from dq_pipeline.checks.base import Check, Figures
 from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Scope
@@ -50,9 +49,8 @@ class PrecisionCertified(Check):
         if not asked:
             return Result("skipped", "no model has been asked")
         waiting = [outcome for outcome in asked.values() if outcome.is_waiting]
-        warns = waiting or any(outcome.drift for outcome in asked.values())
         message = "\n".join(f"{name}: {outcome.describe()}" for name, outcome in asked.items())
-        return Result("warn" if warns else "pass", message, sum(o.withheld for o in waiting))
+        return Result("warn" if waiting else "pass", message, sum(o.withheld for o in waiting))
 
 
 class CurvePoint(NamedTuple):
@@ -116,8 +114,40 @@ class Grade(NamedTuple):
             return "unknown"
         if self.lower_bound is None:
             return f"{self.precision:.1%} of the labelled draws, which is not yet proof"
-        bound = floor(self.lower_bound * 1000 + 1e-9) / 1000
-        return f"{self.precision:.1%}, and at least {bound:.1%} with 95% confidence"
+        bound = rounded_down(self.lower_bound)
+        return f"{self.precision:.1%}, and at least {bound} with 95% confidence"
+
+    def in_plain_words(self) -> list[str]:
+        """What is published, how sure we are and about which cells, and what to do next."""
+        outcome = self.outcome
+        published = f"{outcome.filled:,} of {outcome.blanks:,} open cells have a model's value"
+        if self.source:
+            published = f"{outcome.filled:,} cells were changed"
+        if outcome.withheld:
+            why = f", as {', and '.join(outcome.drift)}" if outcome.drift else ""
+            published += f", and {outcome.withheld:,} more are withheld{why}"
+        return [f"{self.name}: {published}.", self.how_sure(), f"Next: {self._next_step()}."]
+
+    def how_sure(self) -> str:
+        filled, vouched = self.outcome.filled, self.outcome.vouched
+        if not filled:
+            return "Nothing is published, so nothing is promised."
+        if self.lower_bound is None or not vouched:
+            return "Nobody has checked enough of them to say how many are right."
+        sure = f"With 95% confidence, at least {rounded_down(self.lower_bound)}"
+        if vouched >= filled:
+            return f"{sure} of the published ones are right."
+        others = (
+            f"the other {filled - vouched:,} were not in the audit, so nothing is proved of them"
+        )
+        return f"{sure} of the {vouched:,} audited ones are right; {others}."
+
+    def _next_step(self) -> str:
+        if self.outcome.withheld:
+            return self.outcome.next_step()
+        if self.open_items:
+            return f"label the {self.open_items:,} open items of the audit in `dq review`"
+        return "nothing"
 
     def as_json(self) -> dict[str, Any]:
         outcome = self.outcome
@@ -128,7 +158,8 @@ class Grade(NamedTuple):
             "share_filled": self.share_filled,
             "min_precision": outcome.min_precision,
             "certified_threshold": outcome.threshold,
-            "labels_needed": outcome.needed if outcome.threshold is None else None,
+            "labels_needed": outcome.needed if outcome.is_waiting else None,
+            "vouched": outcome.vouched,
             "withheld": outcome.withheld,
             "drift": list(outcome.drift),
         }
@@ -139,32 +170,43 @@ def grades(store: Store) -> list[Grade]:
         raise DqError(f"{store.pipeline} has no fills to grade. Run `dq run {store.pipeline}`.")
     audits, labels = current_audits(store), audit_labels(store)
     results = [
-        _grade(name, outcome, audits.get(name) or Audit("", 0), labels)
+        _grade(name, outcome, audits.get(name, []), labels)
         for name, outcome in built.columns.items()
     ]
     for name, source, cells in built.changed:
-        audit = audits.get(audit_name(name, source)) or Audit("", 0)
-        graded = _grade(name, Outcome(0, cells, 0, None, None), audit, labels)
+        own = audits.get(audit_name(name, source), [])
+        graded = _grade(name, Outcome(0, cells, 0, None, None), own, labels)
         results.append(graded._replace(source=source, agreement=None))
     return results
 
 
-def _grade(column: str, outcome: Outcome, audit: Audit, labels: Labels) -> Grade:
-    # What follows a skipped item is no longer a random sample.
-    counted = list(takewhile(lambda draw: draw.subject in labels, audit.of_round(SURVEY)))
-    if outcome.min_precision:
-        tested = takewhile(lambda draw: draw.subject in labels, audit.tested())
-        counted = list(dict.fromkeys([*(counted if audit.survey_bands != 0 else ()), *tested]))
+def _counted(audit: Audit, labels: Labels) -> list[Draw]:
+    """The labelled draws. What follows a skipped item is no longer a random sample."""
+    survey, tested = (
+        list(takewhile(lambda draw: draw.subject in labels, draws))
+        for draws in (audit.of_round(SURVEY), audit.tested())
+    )
+    if not (audit.has_target or audit.sweeps or audit.rounds):
+        return survey
+    uses_survey = audit.survey_bands != 0 or not audit.has_target
+    return list(dict.fromkeys([*(survey if uses_survey else ()), *tested]))
+
+
+def _grade(column: str, outcome: Outcome, audits: Sequence[Audit], labels: Labels) -> Grade:
+    counted = [draw for audit in audits for draw in _counted(audit, labels)]
     threshold = outcome.threshold or 0
     counts = Counter((_verdict(draw, threshold), draw.is_right(labels)) for draw in counted)
     right, wrong = counts["accepted", True], counts["accepted", False]
-    bound = lower_bound(right, wrong) if right + wrong else None
+    if right + wrong and not any(a.has_target or a.sweeps or a.rounds for a in audits):
+        surveyed = audits[0].judged_cells * (audits[0].rungs[-1].share if audits[0].rungs else 1)
+        vouched = min(round(surveyed), outcome.filled)
+        outcome = outcome._replace(lower_bound=lower_bound(right, wrong), vouched=vouched)
     agreed = right + counts["withheld", True] + counts["rejected", False]
     return Grade(
         column,
         outcome,
         labels=len({draw.subject for draw in counted}),
-        open_items=len(audit.wanted(labels)),
+        open_items=sum(len(audit.wanted(labels)) for audit in audits),
         confusion={
             f"{verdict}_{name}": counts[verdict, is_right]
             for verdict in _VERDICTS
@@ -172,9 +214,9 @@ def _grade(column: str, outcome: Outcome, audit: Audit, labels: Labels) -> Grade
             if verdict != "withheld" or outcome.min_precision
         },
         precision=_share(right, right + wrong),
-        lower_bound=outcome.lower_bound if outcome.min_precision else bound,
+        lower_bound=outcome.lower_bound,
         agreement=_share(agreed, len(counted)),
-        curve=list(_curve(audit.rungs, counted, labels)),
+        curve=[point for a in audits[:1] for point in _curve(a.rungs, _counted(a, labels), labels)],
     )
 
 

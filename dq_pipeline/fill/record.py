@@ -1,6 +1,6 @@
 """The fills stage's build record."""
 
-from dq_pipeline.audit.draws import Outcome
+from dq_pipeline.audit.outcome import Outcome
 from dq_pipeline.state.records import Build
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from string import Template
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dq_pipeline.audit.auditor import Auditor
 from dq_pipeline.audit.draws import audit_labels, keep_audits
@@ -90,7 +90,7 @@ def cells_by_verdict(warehouse: Warehouse, proposals: Sql) -> Counter[tuple[str,
     return Counter({(name, outcome): int(cells) for name, outcome, cells in rows})
 
 
-_PAGE = 5_000
+_PAGE, _FILES_NAMED = 5_000, 3
 _INPUT_COLUMNS: Columns = {"input_text": "text", "within_value": "text", "row_count": "integer"}
 _SUBJECT_COLUMNS: Columns = dict.fromkeys(SUBJECT, "text")
 
@@ -164,8 +164,10 @@ class ProposalWriter:
                 kept = self.kept.of(task, job.allowed, texts)
                 yield from kept.values()
                 new = [text for text in texts if text not in kept]
-                for *earlier, last in self.cascade.settle(task, job.allowed, new):
-                    yield [*earlier, job.auditor.screened(last)]
+                settled = self.cascade.settle(task, job.allowed, new)
+                screened = job.auditor.screened([proposals[-1] for proposals in settled])
+                for proposals, last in zip(settled, screened, strict=True):
+                    yield [*proposals[:-1], last]
 
     def _texts(self, target: RepairTarget) -> Sql:
         """Select the texts to settle, most cells first, and whether `ai_fills` has each."""
@@ -305,6 +307,20 @@ class Filling:
         self._kept.drop_lapsed()
         blanks, known = self._counts(last, journal)
         self._training.redraw_stale(known, journal)
+        while not (built := self._attempt(last, plan, journal, blanks, known)):
+            plan, journal = BuildPlan("rebuild", "later texts need an audit of their own"), None
+        return built
+
+    def _attempt(
+        self,
+        last: FillsBuild | None,
+        plan: BuildPlan,
+        journal: Journal | None,
+        blanks: Counter[str],
+        known: Counter[str],
+    ) -> FillsBuild | None:
+        """None if the audits, having seen all the texts, withhold some that were let through."""
+        store, clean = self.store, CleanBuild.required(self.store)
         auditors = {name: self._auditor(name, blanks[name]) for name in self._columns}
         bases = {name: self._basis(name, auditors[name]) for name in self._columns}
         if last and journal and (moved := [n for n in bases if bases[n] != last.bases.get(n)]):
@@ -321,7 +337,12 @@ class Filling:
             errors = writer.write(jobs, with_disputes=bool(self.rule_targets))
             defaults = keep_defaults(changes, self.targets, self._clean)
             settled = last and journal and not last.errors and last.defaults == defaults
-            build = self._summed_up(changes, auditors).model_copy(
+            build, audits = self._summed_up(changes, auditors)
+            if bases != {name: self._basis(name, auditors[name]) for name in bases}:
+                store.state.remember(**audits)
+                return None
+            changes.note(**audits)
+            build = build.model_copy(
                 update={
                     "errors": dict(errors.most_common(10)),
                     "defaults": defaults,
@@ -401,7 +422,7 @@ class Filling:
     def _basis(self, name: str, auditor: Auditor) -> str:
         """Fingerprint what all of a column's proposals depend on. A change forces a rebuild."""
         allowed, digest = sorted(self._allowed[name].values), self._training.digest(name)
-        return fingerprint(allowed, digest, auditor.threshold, name in self._kept.columns)
+        return fingerprint(allowed, digest, auditor.basis, name in self._kept.columns)
 
     def _auditor(self, name: str, blanks: int) -> Auditor:
         """A column's blanks and spellings share one auditor."""
@@ -422,9 +443,33 @@ class Filling:
             ),
             *filter(None, [self._training.digest(name), fill and fill.extract]),
         )
-        return Auditor(self.store, fill or Fill.model_construct(), models, blanks)
+        is_calibrated = any(judge.learns_from_table for judge in self.judges)
+        settings = fill or Fill.model_construct()
+        return Auditor(self.store, settings, models, blanks, is_calibrated=is_calibrated)
 
-    def _summed_up(self, changes: Changeset, auditors: Mapping[str, Auditor]) -> FillsBuild:
+    def _files_of(self, name: str, texts: Sql) -> str:
+        """The files that have most of the open cells with these texts."""
+        cells = (
+            sql(
+                "SELECT t._file FROM $clean AS t JOIN $texts AS w ON $same WHERE $is_open",
+                clean=self._clean.source,
+                texts=texts,
+                same=target.matches(self._clean, "t", "w"),
+                is_open=target.is_open("t"),
+            )
+            for target in self._columns[name]
+        )
+        commonest = "SELECT _file FROM $cells AS c GROUP BY 1 ORDER BY COUNT(*) DESC, 1"
+        files = [
+            file for (file,) in self.store.warehouse.rows(sql(commonest, cells=union_all(cells)))
+        ]
+        more = f" and {len(files) - _FILES_NAMED:,} more" if files[_FILES_NAMED:] else ""
+        return ", ".join(files[:_FILES_NAMED]) + more
+
+    def _summed_up(
+        self, changes: Changeset, auditors: Mapping[str, Auditor]
+    ) -> tuple[FillsBuild, dict[str, Any]]:
+        """Draw the audits. Returns the record, and the state's entries for the audits."""
         warehouse = self.store.warehouse
         proposals = Relation(AI_FILLS.name, changes.after(AI_FILLS.name), AI_FILLS.columns)
         by_verdict, cells = cells_by_verdict(warehouse, proposals.source), Counter[str]()
@@ -432,23 +477,21 @@ class Filling:
             cells["in_review" if verdict == "uncertified" else verdict] += number
         for name, auditor in auditors.items():
             of_column = proposals.where(sql("column_name = $name", name=name))
-            auditor.draw(
-                self._kept.without(name, of_column).source, by_verdict[name, "uncertified"]
-            )
+            auditor.draw(self._kept.without(name, of_column).source, partial(self._files_of, name))
         changed = []
         if self.rule_targets and self.given_rows:
             changed = list(audit_changes(self.store, self.rule_targets, self.given_rows()))
         audits = [
-            *(sampled.audit for sampled in auditors.values()),
+            *(audit for auditor in auditors.values() for audit in auditor.audits),
             *(sampled.audit for sampled in changed),
         ]
-        keep_audits(changes, audits, audit_labels(self.store))
+        entries = keep_audits(self.store, audits, audit_labels(self.store))
         columns = {
             name: auditor.outcome(by_verdict[name, "accepted"], by_verdict[name, "uncertified"])
             for name, auditor in auditors.items()
         }
         counts = [(sampled.column, sampled.source, sampled.cells) for sampled in changed]
-        return FillsBuild(cells=cells, columns=columns, changed=counts)
+        return FillsBuild(cells=cells, columns=columns, changed=counts), entries
 
 
 def forget_fills(store: Store) -> None:

@@ -152,9 +152,9 @@ class Training:
 
     def _is_under_audit(self, target: RepairTarget) -> bool:
         """Whether a new sample would void labels that count towards `min_precision`."""
-        audit = current_audits(self.store).get(target.name)
+        audits, labels = current_audits(self.store).get(target.name, ()), audit_labels(self.store)
         min_precision = target.rules.fill and target.rules.fill.min_precision
-        return bool(min_precision and audit and audit.is_begun(audit_labels(self.store)))
+        return bool(min_precision and any(audit.is_begun(labels) for audit in audits))
 
     def _has_lost_a_decision(self, target: RepairTarget) -> bool:
         if not self.store.read(DECISIONS):

@@ -35,6 +35,10 @@ class Proposal(NamedTuple):
     """The `cache_key` of the first judge's verdict in `dq_verdicts`."""
 
     @property
+    def subject(self) -> tuple[str, str, str, str]:
+        return self.column_name, self.kind, self.input_text, self.within_value
+
+    @property
     def judges_accept(self) -> bool:
         return self.verdict in ("accepted", "uncertified")
 

@@ -1,7 +1,6 @@
 """What was changed in the published table, by what, and how sure that is."""
 
 from collections import defaultdict
-from math import floor
 from typing import NamedTuple
 
 from dq_pipeline.checks.evaluate import shown_cell
@@ -78,16 +77,12 @@ def certainty(source: str, grade: Grade | None) -> str:
     if source == "source":
         return "They follow fixed rules. Nobody has checked a sample."
     if grade and grade.outcome.min_precision and grade.outcome.threshold is not None:
-        certified = (
-            f"Certified by an audit: at least {percent(grade.outcome.min_precision)} are right, "
-            "with 95% confidence. Rows that came after the audit are assumed to be like it."
-        )
-        return " But ".join([certified, *(f"{doubt}." for doubt in grade.outcome.drift)])
+        withheld = (f"Later fills are withheld, as {doubt}." for doubt in grade.outcome.drift)
+        return " ".join(["Certified by an audit.", grade.how_sure(), *withheld])
     if not grade or grade.precision is None:
         return "Nobody has checked how many are right."
     sample = f"People checked a random sample of {grade.labels:,}"
     measured = f"{sample}: {percent(grade.precision)} of the changes in it were right"
     if grade.lower_bound is None:
         return f"{measured}, which is not yet proof."
-    bound = percent(floor(grade.lower_bound * 1000 + 1e-9) / 1000)
-    return f"{measured}. Of all, at least {bound} are, with 95% confidence."
+    return f"{measured}. {grade.how_sure()}"

@@ -27,10 +27,10 @@ from starlette.responses import (
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from dq_pipeline.audit.draws import Outcome
 from dq_pipeline.clean.decisions import CELL, Decision
 from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.project.project import Project
+from dq_pipeline.review.countdown import AUDITS, ColumnAudit
 from dq_pipeline.review.items import (
     EMPTIED_KINDS,
     ROW,
@@ -177,18 +177,6 @@ class Card(NamedTuple):
         return sorted(names, key=lambda name: name.lower() not in (self.item.judge_reason or ""))
 
 
-class Progress(NamedTuple):
-    """A column whose fills wait for labels. `outcome` lacks the labels `given` since the run."""
-
-    name: str
-    outcome: Outcome
-    given: int
-
-    @property
-    def remaining(self) -> int:
-        return max((self.outcome.needed or 0) - self.given, 0)
-
-
 def listing(
     reviews: ReviewService, view: PageState, undone: StoredDecision | None = None
 ) -> dict[str, Any]:
@@ -199,7 +187,7 @@ def listing(
         if view.pipeline in ("", name) and view.kind in ("", kind):
             totals[tab] += count
     progress = list(_progress(reviews, view))
-    audit_first = totals["audit"] and any(audited.outcome.is_waiting for audited in progress)
+    audit_first = totals["audit"] and any(audit.outcome.is_waiting for _, audit in progress)
     view = view._replace(tab=view.tab or ("audit" if audit_first else "queue"))
     chosen = Filter(view.pipeline, view.kind, view.q)
     total = 0 if view.q else totals[view.tab]  # Counting a search would take as long again.
@@ -228,15 +216,10 @@ def listing(
     }
 
 
-def _progress(reviews: ReviewService, view: PageState) -> Iterator[Progress]:
-    for pipeline, columns in reviews.store.parts("outcomes").items():
-        for name, fields in columns.items():
-            outcome = Outcome(*fields)
-            if view.pipeline in ("", pipeline) and (outcome.withheld or outcome.drift):
-                waiting = reviews.waiting_decisions(pipeline)
-                labels = (d for d in waiting if (d.column_name, d.origin) == (name, "audit"))
-                given = sum(-1 if label.action == "undo" else 1 for label in labels)
-                yield Progress(f"{pipeline}.{name}", outcome, given)
+def _progress(reviews: ReviewService, view: PageState) -> Iterator[tuple[str, ColumnAudit]]:
+    for pipeline, columns in reviews.store.parts(AUDITS).items():
+        if view.pipeline in ("", pipeline):
+            yield from ((pipeline, ColumnAudit.restored(stored)) for stored in columns)
 
 
 def _reopened(reviews: ReviewService, undone: StoredDecision) -> Item | None:

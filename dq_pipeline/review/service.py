@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from dq_pipeline.clean.decisions import CELL, ORDINARY, PLACEHOLDER, Decision
 from dq_pipeline.project.project import Project
+from dq_pipeline.review.countdown import count_down
 from dq_pipeline.review.item_update import refresh
 from dq_pipeline.review.items import ROW, Item, Refused, subject_id
 from dq_pipeline.review.rules import Conflict, History, in_words
@@ -43,12 +44,16 @@ def open_reviews(
     secret = None if in_file else project.target.review.url
     url = secret.get_secret_value() if secret else None
     with transaction(project, url, write, upgrade_review_store) as connection:
-        yield ReviewService(ReviewStore(connection))
+        yield (service := ReviewService(ReviewStore(connection)))
+        for pipeline in sorted(service.labelled):
+            count_down(service.store, pipeline)
 
 
 class ReviewService:
     def __init__(self, store: ReviewStore) -> None:
         self.store = store
+        self.labelled: set[str] = set()
+        """The pipelines whose audits have been labelled, or relabelled, in this transaction."""
 
     def items(self, origin: str, pipeline: str = "", kind: str = "") -> list[Item]:
         return self.store.open_items(origin, Filter(pipeline, kind))
@@ -191,6 +196,8 @@ class ReviewService:
         self.store.add_decisions(
             StoredDecision(pipeline, decision, True, card=card) for decision in new
         )
+        if about.origin == "audit" or any(decision.origin == "audit" for decision in new):
+            self.labelled.add(pipeline)
         refresh(self.store, pipeline, filter(None, [subject_id(pipeline, about.subject), card]))
 
 

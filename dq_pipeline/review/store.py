@@ -55,7 +55,7 @@ DECISIONS = _table(
 CONFLICTS = _table("review_conflicts", ["decision_id"], [*_SEARCH_COLUMNS, "decided_at"], ["open"])
 COLUMNS = _table("review_columns", ["pipeline", "name"], [], [])
 PARTS = _table("review_parts", ["pipeline", "part"], [], [])
-"""The version of each `ItemUpdate.part` that a run last sent, and the fills' `outcomes`."""
+"""The version of each `ItemUpdate.part` that a run last sent, and the audits' progress."""
 TOTALS = _table("review_totals", ["origin", "pipeline", "kind"], [], ["open"])
 """The numbers of open items, so that no page has to count them."""
 _FORMAT = sa.Table("review_format", _TABLES, sa.Column("number", sa.Integer))
@@ -344,6 +344,13 @@ class ReviewStore:
         names = [*groups.keys(), "open"]
         self._run(TOTALS.insert().from_select(names, counted.group_by(*groups)))
         analyze(self._connection, ITEMS)
+
+    def offer(self, pipeline: str, by_text: Mapping[str, bool]) -> None:
+        """Open or close audit items, by their `text_id`."""
+        listed = sa.select(ITEMS.c.item_id, ITEMS.c.text_id, ITEMS.c.open)
+        items = self._run(listed.filter_by(origin="audit", pipeline=pipeline)).all()
+        changed = (item for item in items if by_text.get(item.text_id, item.open) != item.open)
+        self.set_open({item.item_id: not item.open for item in changed})
 
     def set_open(self, by_id: Mapping[str, bool]) -> None:
         groups, change = ITEMS.c["origin", "pipeline", "kind"], Counter[tuple[str, ...]]()

@@ -30,6 +30,7 @@ from dq_pipeline.placeholders.stage import PLACEHOLDERS, Placeholder, ScanBuild
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.publish.record import JudgedBuild
+from dq_pipeline.review.countdown import AUDITS, column_audits, count_down
 from dq_pipeline.review.item_update import ItemUpdate, update_items
 from dq_pipeline.review.items import Item, ReviewColumn
 from dq_pipeline.review.rows import RowFinder
@@ -167,13 +168,14 @@ class ReviewSync:
         visible = [item for item in items(standing) if item.column_name not in hidden]
         columns = list(self._columns()) if builds and (visible or decisions) else []
         update = ItemUpdate(name, part, visible, columns, decisions, self._lapsed())
+        audits = list(column_audits(self.store)) if builds and part == "fills" else []
         with open_reviews(self.project, write=True) as reviews:
             update_items(reviews.store, update)
             reviews.store.put_part(name, part, version)
             reviews.store.put_part(name, f"rows of {part}", [rows_version, position])
             if part == "fills":
-                built = FillsBuild.last(self.store) if builds else None
-                reviews.store.put_part(name, "outcomes", built.columns if built else {})
+                reviews.store.put_part(name, AUDITS, audits)
+            count_down(reviews.store, name)
 
     def _rows_version(self, part: str) -> tuple[str, int]:
         """A version that stays the same while rows are only added, and the source's position."""
@@ -192,7 +194,8 @@ class ReviewSync:
             REVIEW_QUEUE, store.query(REVIEW_QUEUE).order_by(*order).limit(MOST_REVIEW_ITEMS)
         )
         suspected = {(found.column_name, "spelling", found.value) for found in self._suspected()}
-        items = [Item.of(name, "audit", drawn) for drawn in open_audit_items(store)]
+        drawn = open_audit_items(store, with_reserve=True)
+        items = [Item.of(name, "audit", text) for text in drawn]
         items += (
             Item.of(name, "queue", queued)
             for queued in queue

@@ -24,6 +24,7 @@ from dq_pipeline.state.entries import FORMAT
 from dq_pipeline.state.store import LedgerLost, ReadOnlyStore, Store
 from dq_pipeline.warehouse.sql import Columns, cast, column, is_in, left_join, literal, select, sql
 
+_ALL = 1_000_000
 _FORMAT_1_CODE = "format 1"
 """Stands in a build record for the code's version, so the next run rebuilds the stage from raw."""
 _STAGES = {"load": "raw", "clean": "clean", "scan": "scan", "fill": "fills", "publish": "judged"}
@@ -51,6 +52,7 @@ def upgrade_schema(store: Store, pipeline: Pipeline, target: Target) -> None:
     _add_columns(store)
     _convert_steps(store)
     _convert_problems(store)
+    _convert_rounds(store)
     _place_first_publish(store)
     _mark_first_readings(store)
     # `dq accept` must open a schema that has lost decisions. Any command that needs them says so.
@@ -149,6 +151,21 @@ def _convert_problems(store: Store) -> None:
             store.state.assume({entry: record | {field: pairs}})
 
 
+def _convert_rounds(store: Store) -> None:
+    """Format 2 drew rounds as sweeps, asked for every draw, and kept one more figure per column."""
+    audits = store.state.recall("audits") or []
+    for *_, progress in (entry for entry in audits if len(entry) == 6):
+        if "sweeps" not in progress:
+            progress |= {"sweeps": progress.get("rounds", []), "rounds": [], "asked": _ALL}
+    built = store.state.recall("build fills") or {}
+    for outcome in built.get("columns", {}).values():
+        if len(outcome) in (7, 10):
+            del outcome[6]
+            outcome += [0, None, []][len(outcome) - 6 :]
+            outcome += [outcome[1] if outcome[7] else 0, 0, 0]
+    store.state.assume({"audits": audits or None, "build fills": built or None})
+
+
 def _convert_audits(store: Store) -> None:
     """Format 1 kept no progress with an audit, and its certificate in the fills' build record."""
     entries = store.state.recall("audits") or []
@@ -165,7 +182,9 @@ def _convert_audits(store: Store) -> None:
         if outcome and outcome.min_precision and outcome.threshold is not None:
             right = sum(bool(draw.is_right(labels)) for draw in own)
             certificate = [outcome.min_precision, outcome.threshold, right]
-        converted.append([*entry, {"draws": len(own), "inherited": certificate}])
+        converted.append(
+            [*entry, {"draws": len(own), "inherited": certificate, "sweeps": [], "asked": _ALL}]
+        )
     store.state.assume({"audits": converted})
 
 
