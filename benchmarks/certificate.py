@@ -6,17 +6,19 @@ Run: python -m benchmarks.certificate [POPULATIONS]
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
-from math import exp, sqrt
+from itertools import islice, product
+from math import ceil, exp, sqrt
 from random import Random
 from statistics import NormalDist, median
+from string import ascii_lowercase
 from typing import NamedTuple
 
 import numpy as np
 
-from dq_pipeline.audit.certificate import DEFAULT_SIZE, AuditEvidence, Certificate, Label, Sweep
-from dq_pipeline.audit.draws import ladder, ring_clocks
-from dq_pipeline.audit.rounds import Forecast, Pool
+from dq_pipeline.audit.certificate import DEFAULT_SIZE, Certificate, Countdown, Sweep
+from dq_pipeline.audit.draws import ladder
+from dq_pipeline.audit.resemblance import Judged, difference, refutation
+from dq_pipeline.audit.rounds import Texts, draw_rounds, without_reserve
 
 TARGET = 0.95
 JUDGE_THRESHOLD = 0.5
@@ -96,8 +98,17 @@ def widest(texts: list[Text]) -> tuple[float | None, int]:
     return best
 
 
-def audit(texts: list[Text], seed: str) -> Iterator[tuple[list[Text], list[Text]]]:
-    """After each batch of labels: the texts above the threshold, and those of them unlabelled."""
+class Run(NamedTuple):
+    labels: int
+    """All that were given before it."""
+    countdown: Countdown
+    above: list[Text]
+    """The texts above the certified threshold."""
+    unlabelled: list[Text]
+
+
+def audit(texts: list[Text], seed: str, batch: int | None = BATCH) -> Iterator[Run]:
+    """Between two runs people give `batch` labels or, with None, as many as are asked for."""
     accepted = [text for text in texts if text.score >= JUDGE_THRESHOLD]
     by_score: Counter[float] = Counter()
     for text in accepted:
@@ -105,34 +116,24 @@ def audit(texts: list[Text], seed: str) -> Iterator[tuple[list[Text], list[Text]
     rungs = ladder(by_score, sum(text.cells for text in texts))
     bands = np.searchsorted([-rung.threshold for rung in rungs], [-t.score for t in accepted])
     cells = np.array([text.cells for text in accepted], float)
-    is_open = np.ones(len(accepted), bool)
-    sweeps: list[Sweep] = []
-    waiting: list[int] = []
-
-    def certificate() -> Certificate:
-        return Certificate(sweeps, np.bincount(bands, cells * is_open, len(rungs)), TARGET)
-
+    everything = Texts(np.arange(len(accepted)), bands, cells)
+    now = Certificate([Sweep([], [])], np.bincount(bands, cells, len(rungs)), TARGET)
+    drawn: list[int] = []
+    given = 0
     while True:
-        for _ in range(BATCH):
-            while not waiting and (now := certificate()).unlabelled[now.bands :].any():
-                places = np.flatnonzero(is_open)
-                kinds = Counter(zip(bands[places].tolist(), cells[places].tolist(), strict=True))
-                pool = Pool(*map(np.array, (*zip(*kinds, strict=True), [*kinds.values()])))
-                so_far = AuditEvidence.of_all(len(rungs), sweeps)
-                levels = Forecast(so_far, pool, TARGET).next_round(now.bands, DEFAULT_SIZE)
-                if not levels:
-                    break
-                about = bands[places], cells[places], so_far.exposures, levels
-                rung = [(places[at], c) for at, c in ring_clocks(*about, f"{seed} {len(sweeps)}")]
-                sweeps.append(Sweep(levels, [Label(bands[p], c, cells[p], None) for p, c in rung]))
-                waiting = [place for place, _ in rung]
-            if not waiting:
-                break
-            labels, place = sweeps[-1].labels, waiting[0]
-            labels[-len(waiting)] = labels[-len(waiting)]._replace(right=accepted[place].right)
-            is_open[waiting.pop(0)] = False
-        above = np.flatnonzero(bands < certificate().bands)
-        yield [accepted[at] for at in above], [accepted[at] for at in above if is_open[at]]
+        if now.unlabelled[now.bands :].any():
+            now = without_reserve(now)
+            drawn = drawn[: given + now.open_labels]
+            left = everything.where(~np.isin(everything.places, drawn))
+            now, places = draw_rounds(now, now.bands, left, DEFAULT_SIZE, seed, all_bands=False)
+            drawn += places
+        above, labelled = np.flatnonzero(bands < now.bands), set(drawn[:given])
+        unlabelled = [accepted[at] for at in above if at not in labelled]
+        countdown = now.countdown(now.bands)
+        yield Run(given, countdown, [accepted[at] for at in above], unlabelled)
+        answered = drawn[given : given + (batch or countdown.labels)]
+        now = now.with_labels(accepted[at].right for at in answered)
+        given += len(answered)
 
 
 def cells_of(texts: list[Text]) -> int:
@@ -147,16 +148,61 @@ def trial(world: World, seed: int, budgets: tuple[int, ...] = BUDGETS) -> Trial:
     random = Random(f"{world.name} {seed}")
     texts = population(world, random)
     best = widest(texts)[1]
-    steps = list(islice(audit(texts, f"audit {seed}"), max(budgets) // BATCH))
-    ends = [steps[budget // BATCH - 1] for budget in budgets]
+    runs = list(islice(audit(texts, f"audit {seed}"), max(budgets) // BATCH + 1))
+    ends = [runs[budget // BATCH] for budget in budgets]
     drawn = random.choices(texts, [text.cells for text in texts], k=budgets[0])
     naive = widest([text._replace(cells=1) for text in drawn])[0]
     return Trial(
-        any(misses_target(unlabelled) for _, unlabelled in steps),
-        [cells_of(above) / best if best else None for above, _ in ends],
-        [cells_of(unlabelled) / best if best else None for _, unlabelled in ends],
+        any(misses_target(run.unlabelled) for run in runs),
+        [cells_of(run.above) / best if best else None for run in ends],
+        [cells_of(run.unlabelled) / best if best else None for run in ends],
         naive is not None and misses_target([t for t in texts if t.score >= naive]),
     )
+
+
+def sitting(world: World, seed: int) -> tuple[int, int]:
+    """With no wrong fill: the labels that are announced, and those that release the first cells."""
+    texts = [text._replace(right=True) for text in population(world, Random(f"sitting {seed}"))]
+    runs = audit(texts, f"audit {seed}", batch=1)
+    announced = next(runs).countdown.labels
+    return announced, next(run.labels for run in runs if run.above or not run.countdown.labels)
+
+
+class Later(NamedTuple):
+    name: str
+    right: float
+    has_other_words: bool
+
+
+LATER = [
+    Later("other words, 94% right", 0.94, True),
+    Later("other words, 50% right", 0.5, True),
+    Later("the same words and scores, 50% right", 0.5, False),
+]
+
+
+def with_later_rows(later: Later, seed: int) -> tuple[bool, bool]:
+    """Whether the vouched cells, and all published cells, miss the target once later rows came."""
+    random = Random(f"{later.name} {seed}")
+    first = population(World("first", 0.98, 0.5, texts=1_000), random)
+    second = population(World("later", later.right, 0.5, texts=1_000), random)
+
+    def judged(texts: list[Text], vocabulary: str) -> list[Judged]:
+        words = [f"{vocabulary}{letter}" for letter in ascii_lowercase]
+        return [Judged(" ".join(random.sample(words, 5)), text.score) for text in texts]
+
+    def audited(texts: list[Text], name: str) -> Run:
+        return next(islice(audit(texts, f"{name} {seed}"), BUDGETS[0] // BATCH, None))
+
+    certified = audited(first, "first")
+    vouched = certified.unlabelled
+    threshold = min((text.score for text in certified.above), default=2.0)
+    carried = [text for text in second if text.score >= threshold]
+    running = [text.right for text in random.sample(carried, ceil(sqrt(len(carried))))]
+    samples = judged(first, "a"), judged(second, "b" if later.has_other_words else "a")
+    if difference(*samples, TARGET) or refutation(running, TARGET):
+        vouched, carried = [*vouched, *audited(second, "later").unlabelled], []
+    return misses_target(vouched), misses_target([*vouched, *carried])
 
 
 def median_share(shares: Iterable[float | None]) -> float:
@@ -174,6 +220,17 @@ def main(populations: int = 200, first: int = 0) -> None:
             row.append(f"{median_share(one.unlabelled[at] for one in trials):.0%}")
         row.append(f"{sum(one.naive_violated for one in trials) / populations:.0%}")
         print(f"| {' | '.join(row)} |", flush=True)
+    print("\n| later rows | vouched cells miss | published cells miss |\n|---|---|---|")
+    for later in LATER:
+        shares = np.mean([with_later_rows(later, first + n) for n in range(populations)], axis=0)
+        print(f"| {later.name} | {shares[0]:.1%} | {shares[1]:.1%} |", flush=True)
+    print("\n| texts, none wrong | most labels | countdown is off by at most |\n|---|---|---|")
+    for size, repeated in product((200, 1_000, 30_000), (False, True)):
+        world = GOOD._replace(texts=size, repeated=repeated)
+        sittings = [sitting(world, first + seed) for seed in range(max(1, populations // 40))]
+        off = max(abs(announced - given) / given for announced, given in sittings)
+        name = f"{size:,}{', repeated' if repeated else ''}"
+        print(f"| {name} | {max(given for _, given in sittings)} | {off:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,12 +17,12 @@ Rows = list[tuple[str, str]]
 CASES = ("all", "ten-each", "ten-left-out", "none")
 
 
-def known_in(case: str, rows: Rows) -> Rows:
+def known_in(case: str, rows: Rows, seed: int) -> Rows:
     if case == "ten-each":
         seen = Counter()
         return [row for row in rows if seen.update([row[1]]) or seen[row[1]] <= 10]
     if case == "ten-left-out":
-        left_out = random.Random(0).sample(sorted({value for _, value in rows}), 10)
+        left_out = random.Random(seed).sample(sorted({value for _, value in rows}), 10)
         return [row for row in rows if row[1] not in left_out]
     return rows if case == "all" else []
 
@@ -61,6 +61,7 @@ def main() -> None:
         parser.add_argument(f"--{role}", help="an embedding model; default: builtin")
     parser.add_argument("--precision", help="the judge's, such as 99.5%%")
     parser.add_argument("--tune", action="store_true", help="blank 2,000 of known.csv instead")
+    parser.add_argument("--choices", type=int, default=5, help="of the ten values left out")
     given = parser.parse_args()
     known, blank = (
         [(row["text"], row["category"]) for row in read(given.data / f"intents/{name}.csv")]
@@ -74,8 +75,9 @@ def main() -> None:
     if given.precision:
         models.setdefault("judge", {"type": "builtin"})["precision"] = given.precision
     for case in given.case or CASES:
-        with TemporaryDirectory(prefix="dq-benchmark-") as folder:
-            measure(Path(folder), models, case, known_in(case, known), blank)
+        for seed in range(given.choices if case == "ten-left-out" else 1):
+            with TemporaryDirectory(prefix="dq-benchmark-") as folder:
+                measure(Path(folder), models, case, known_in(case, known, seed), blank)
 
 
 if __name__ == "__main__":

@@ -151,7 +151,7 @@ class Auditor:
         )
 
     def _as_labels_prove(self, outcome: Outcome) -> Outcome:
-        """Labels that were given for a `min_precision` still speak for the bands that they tested."""
+        """Labels given for a `min_precision` still speak for the bands that they tested."""
         proofs = []
         for cohort in (c for c in self._cohorts if c.audit.sweeps or c.audit.rounds):
             certificate = cohort.certificate

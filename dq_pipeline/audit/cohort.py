@@ -15,7 +15,7 @@ from dq_pipeline.audit.certificate import (
     Sweep,
     sweep_of_survey,
 )
-from dq_pipeline.audit.draws import RUNNING, SURVEY, Audit, Labels, band_of
+from dq_pipeline.audit.draws import RUNNING, SURVEY, Audit, Draw, Labels, band_of
 from dq_pipeline.audit.population import Population
 from dq_pipeline.audit.resemblance import refutation
 from dq_pipeline.audit.rounds import Texts, draw_rounds, without_reserve
@@ -100,7 +100,7 @@ class Cohort:
     def _with(self, certificate: Certificate) -> Audit:
         """The audit with only the draws of these samples. The survey's bands are then fixed."""
         audit, left = self.audit, [len(sample.labels) for sample in certificate.samples]
-        draws = []
+        draws: list[Draw] = []
         for draw in audit.draws:
             if number := draw.round_number:
                 if number >= len(left) or not left[number]:

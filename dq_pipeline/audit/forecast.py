@@ -73,7 +73,7 @@ class Forecast:
             budget = 2 * budget + given
 
     def _widening(self, first_band: int) -> int | None:
-        """The last band of a round that leaves the certified bands alone, as an error might void them."""
+        """The last band of a round that spares the certified bands, which an error might void."""
         exposures = self._evidence.exposures
         level = max(int((self._levels <= exposures[:first_band].min()).sum()) - 1, 0)
         chances = self._chances(np.full(len(exposures), level))

@@ -66,6 +66,16 @@ class FillCascade:
             unsettled = [given for given in unsettled if proposals[given][-1].verdict != "accepted"]
         return list(proposals.values())
 
+    def upheld(self, task: Task, reference: Reference, kept: list[Proposal]) -> list[Proposal]:
+        """An earlier judge's proposals, with those rejected that miss a judge's `precision`."""
+        if not all(judge.settings.learns_from_table for judge in self.judges):
+            return kept
+        afresh = [p._replace(judge_score=None, verdict_key=None) for p in kept]
+        return [
+            now if (before.verdict, now.verdict) == ("accepted", "rejected") else before
+            for before, now in zip(kept, self._judged(task, reference, afresh), strict=True)
+        ]
+
     def _propose(
         self,
         filler: CachedModel,

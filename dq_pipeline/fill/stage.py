@@ -23,9 +23,10 @@ from dq_pipeline.fill.cascade import FillCascade, Input
 from dq_pipeline.fill.defaults import keep_defaults
 from dq_pipeline.fill.kept import KeptFills
 from dq_pipeline.fill.record import FillsBuild
-from dq_pipeline.fill.training import Retrained, Training
+from dq_pipeline.fill.training import Retrained, Training, known_rows
 from dq_pipeline.models.base import ModelSettings, Task
 from dq_pipeline.models.cache import ANSWERS, VERDICTS
+from dq_pipeline.models.calibration import can_calibrate
 from dq_pipeline.models.extraction import Extraction
 from dq_pipeline.models.proposals import (
     AI_FILLS,
@@ -156,12 +157,16 @@ class ProposalWriter:
                 stored = ((text, within) for text, within, _, is_stored in batch if is_stored)
                 redone.add((target.name, target.kind, text, within) for text, within in stored)
             if inputs.rows and target in self.training.learners:
-                task = replace(task, known=self.training.known_rows(target.name))
+                task = replace(task, known=known_rows(self.changes.store, target.name))
             for done, page in enumerate(inputs.batches(_PAGE)):
                 if done:
                     announce(f"{target.name}: {done * _PAGE:,} of {inputs.rows:,} texts")
                 texts = [Input(*row) for row in page]
                 kept = self.kept.of(task, job.allowed, texts)
+                is_certified = target.rules.fill and target.rules.fill.min_precision
+                if kept and not is_certified and can_calibrate(task):
+                    lasts = self.cascade.upheld(task, job.allowed, [p[-1] for p in kept.values()])
+                    kept = {t: [*kept[t][:-1], last] for t, last in zip(kept, lasts, strict=True)}
                 yield from kept.values()
                 new = [text for text in texts if text not in kept]
                 settled = self.cascade.settle(task, job.allowed, new)
@@ -171,10 +176,13 @@ class ProposalWriter:
 
     def _texts(self, target: RepairTarget) -> Sql:
         """Select the texts to settle, most cells first, and whether `ai_fills` has each."""
+        # A judge that learns compares a page with the known rows, so it must be a fair sample.
+        tie = sql("dq_md5(input_text)" if target in self.training.learners else "input_text")
         if (journal := self.journal) is None:
             return sql(
                 """SELECT input_text, within_value, COUNT(*) AS cells, 0 AS stored FROM $open AS o
-                WHERE input_text IS NOT NULL GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2""",
+                WHERE input_text IS NOT NULL GROUP BY 1, 2 ORDER BY 3 DESC, $tie, 2""",
+                tie=tie,
                 open=target.open_texts(self.clean, literal(1)),
             )
         if journal.is_empty:
@@ -192,7 +200,8 @@ class ProposalWriter:
                 0, 1, CASE WHEN error IS NULL THEN 0 ELSE 1 END
               FROM $fills AS f WHERE column_name = $name AND kind = $kind
             ) AS texts GROUP BY 1, 2 HAVING SUM(more) <> 0 OR MAX(waits) = 1
-            ORDER BY 3 DESC, 1, 2""",
+            ORDER BY 3 DESC, $tie, 2""",
+            tie=tie,
             changed=changed,
             fills=self.changes.store.table(AI_FILLS.name),
             name=target.name,

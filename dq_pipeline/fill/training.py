@@ -81,10 +81,6 @@ class Training:
         )
         return {r.column_name: SampleHeader(r.value, r.row_count, r.within_value) for r in rows}
 
-    def known_rows(self, name: str) -> list[KnownRow]:
-        rows = self._read(name, "input_text IS NOT NULL")
-        return [_known(row)._replace(rows=row.row_count or 1) for row in rows]
-
     def decided_rows(self, target: RepairTarget) -> list[KnownRow]:
         """What people answered in the queue. An audit's labels never teach a model."""
         return sorted(
@@ -94,7 +90,7 @@ class Training:
         )
 
     def known_values(self, name: str) -> list[str]:
-        return [row.value for row in self._read(name, "input_text IS NULL")]
+        return [row.value for row in _read(self.store, name, "input_text IS NULL")]
 
     def digest(self, name: str) -> str:
         """The digest of a column's sample; empty if no model learns the column."""
@@ -159,7 +155,7 @@ class Training:
     def _has_lost_a_decision(self, target: RepairTarget) -> bool:
         if not self.store.read(DECISIONS):
             return False
-        taught = map(_known, self._read(target.name, _IS_DECISION))
+        taught = map(_known, _read(self.store, target.name, _IS_DECISION))
         return not set(taught) <= set(self.decided_rows(target))
 
     def _has_lost_a_row(self, target: RepairTarget, removed: Relation | None = None) -> bool:
@@ -213,14 +209,20 @@ class Training:
     def _next_digest(self, name: str, sample: list[KnownRow], values: list[str]) -> str:
         if name not in self.headers:
             return ""
-        stored = [_known(row) for row in self._read(name, "input_text IS NOT NULL")]
+        stored = [_known(row) for row in _read(self.store, name, "input_text IS NOT NULL")]
         is_same = (sample, values) == (stored, self.known_values(name))
         return self.headers[name].digest if is_same else fingerprint(sample, values)
 
-    def _read(self, name: str, condition: str) -> list[TrainingRow]:
-        own = sql(f"column_name = $name AND place > 0 AND {condition}", name=name)
-        query = self.store.query(TRAINING_ROWS).where(own).order_by(column("place"))
-        return self.store.read(TRAINING_ROWS, query)
+
+def known_rows(store: Store, name: str) -> list[KnownRow]:
+    rows = _read(store, name, "input_text IS NOT NULL")
+    return [_known(row)._replace(rows=row.row_count or 1) for row in rows]
+
+
+def _read(store: Store, name: str, condition: str) -> list[TrainingRow]:
+    own = sql(f"column_name = $name AND place > 0 AND {condition}", name=name)
+    query = store.query(TRAINING_ROWS).where(own).order_by(column("place"))
+    return store.read(TRAINING_ROWS, query)
 
 
 def _known(row: TrainingRow) -> KnownRow:

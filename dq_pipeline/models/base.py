@@ -105,7 +105,6 @@ class Task:
     """Whether each text is a misspelling of the value, rather than a text that tells it."""
     descriptions: Mapping[str, str] = field(default_factory=dict)
     """What values mean, in the words that a text might use."""
-    """Whether release 0.1 filled the column. Models then use their old methods until retrained."""
     _mentions: dict[tuple[str, ...], Mentions] = field(default_factory=dict, compare=False)
 
     @cached_property
@@ -268,6 +267,11 @@ class ModelSettings(Pluggable):
         """The model's name in provenance columns."""
         return self.language_model or self.type
 
+    @property
+    def edition(self) -> str | None:
+        """Which of the models of this name it is, unless it is the usual one."""
+        return None
+
     def accepts(self, score: float, rival_score: float, bar: float | None = None) -> bool:
         return score >= max(self.threshold, bar or 0) and score - rival_score >= self.margin - 1e-9
 
@@ -281,7 +285,7 @@ class ModelSettings(Pluggable):
     def plugin_method(self) -> list[object]:
         """dq cannot tell what decides a plug-in's answers, so its version and settings count."""
         if self.plugin_version is None:
-            return []
+            return [self.edition] if self.edition else []
         return [self.plugin_version, self.model_dump(exclude=set(ModelSettings.model_fields))]
 
     def fill_prompt_hash(self, task: Task) -> str:

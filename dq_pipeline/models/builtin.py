@@ -34,14 +34,17 @@ class Support(NamedTuple):
     value: str
     shared: str
     counts: Counter[str]
+    record: tuple[int, int]
+    """How many known rows keep and break the rule that it rests on."""
 
 
 class Precedents:
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, precision: float | None = None) -> None:
+        """With `precision`, a rule is refused if known rows break it more often than that."""
+        self._task, self._precision = task, precision
         self._by_names: dict[tuple[str, ...], dict[tuple[str, ...], Counter[str]]] = {}
         self._by_clue: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-        self._telling: dict[tuple[str, ...], bool] = {}
+        self._records: dict[tuple[str, ...], tuple[int, int]] = {}
         self._everywhere: Counter[str] = Counter()
         for row in task.known:
             self._everywhere[row.value] += row.rows
@@ -59,11 +62,26 @@ class Precedents:
         against = (rival.value, rival.score) if rival else (None, 0.0)
         if best is None:
             return Assessment(0.0, f"No known row or name points to {case.value}.", *against)
+        if self._is_refuted(best):
+            own = (s for s in supports if s.value == case.value and not self._is_refuted(s))
+            if (sound := next(own, None)) is None:
+                kept, broken = best.record
+                reason = (
+                    f"Such a clue misleads in {broken} of {kept + broken} known rows, "
+                    f"and `precision` is {self._precision:.1%}."
+                )
+                return Assessment(best.score, reason, *against)._replace(bar=1.0)
+            best = sound
         if not best.counts:
             reason = f"The text names {case.value}, and no known row speaks for or against it."
             return Assessment(best.score, reason, *against)
         counts = f"Of {best.counts.total()} known rows {best.shared}, {best.counts[best.value]}"
         return Assessment(best.score, f"{counts} hold {best.value}.", *against)
+
+    def _is_refuted(self, support: Support) -> bool:
+        """One exception may be a slip in the known rows."""
+        kept, broken = support.record
+        return bool(self._precision and broken > 1 and kept < self._precision * (kept + broken))
 
     def _supports(self, case: Case) -> Iterator[Support]:
         named = tuple(self._task.mentions(case.allowed).named_in(case.text))
@@ -71,25 +89,28 @@ class Precedents:
         for value in named:
             # A small number in a text is seldom the column's.
             telling = len(named) == 1 and (len(value) > 2 or not value.isdigit())
-            prior = telling and self._names_tell(case.allowed)
+            kept, broken = self._record_of_names(case.allowed)
+            prior = telling and kept - broken > -_WEIGHT_OF_A_NAME
             agreeing = counts[value] + (_WEIGHT_OF_A_NAME if prior else 0)
             score = _share(agreeing, counts.total() - counts[value], 1)
-            yield Support(score, value, f"whose text also names {', '.join(named)}", counts)
+            record = (kept, broken) if len(named) == 1 else _record(counts, value)
+            yield Support(score, value, f"whose text also names {', '.join(named)}", counts, record)
         for name, clue in clues(self._task, case.text):
             if counts := self._by_clue.get((name, clue), Counter()):
                 [(value, rows)] = counts.most_common(1)
                 # Rows agree on a common value by chance, so they count for less.
                 agreeing_by_design = rows * (1 - self._everywhere[value] / self._rows)
                 score = _share(agreeing_by_design, counts.total() - rows, _DOUBT_OF_A_CLUE)
-                yield Support(score, value, f"with {clue} in {name}", counts)
+                yield Support(
+                    score, value, f"with {clue} in {name}", counts, _record(counts, value)
+                )
 
-    def _names_tell(self, allowed: tuple[str, ...]) -> bool:
-        """True unless the known rows whose text names one value mostly hold another value."""
-        if allowed not in self._telling:
-            alone = [(n[0], counts) for n, counts in self._naming(allowed).items() if len(n) == 1]
-            lead = sum(2 * counts[value] - counts.total() for value, counts in alone)
-            self._telling[allowed] = lead > -_WEIGHT_OF_A_NAME
-        return self._telling[allowed]
+    def _record_of_names(self, allowed: tuple[str, ...]) -> tuple[int, int]:
+        """How many of the known rows whose text names one value hold it, and how many do not."""
+        if allowed not in self._records:
+            alone = [_record(c, n[0]) for n, c in self._naming(allowed).items() if len(n) == 1]
+            self._records[allowed] = sum(r[0] for r in alone), sum(r[1] for r in alone)
+        return self._records[allowed]
 
     def _naming(self, allowed: tuple[str, ...]) -> dict[tuple[str, ...], Counter[str]]:
         if allowed not in self._by_names:
@@ -103,6 +124,10 @@ class Precedents:
 def is_denied(case: Case) -> bool:
     name = re.escape(" ".join(words(case.value)))
     return bool(re.search(rf"{_DENIAL} (\w+ ){{0,2}}{name}\b", " ".join(words(case.text))))
+
+
+def _record(counts: Counter[str], value: str) -> tuple[int, int]:
+    return counts[value], counts.total() - counts[value]
 
 
 def _share(agreeing: float, exceptions: int, doubt: int) -> float:
@@ -179,8 +204,7 @@ class _Column(Model):
         settings, calibration = self._settings, self._calibration
         assessments = calibration.assessments(cases)
         for at, (case, assessment) in enumerate(zip(cases, assessments, strict=True)):
-            is_named = case.value in task.mentions(case.allowed).named_in(case.text)
-            if is_named and (is_denied(case) or not calibration.knows_names):
+            if case.value in task.mentions(case.allowed).named_in(case.text) and is_denied(case):
                 assessment = self._precedents.assess(case)
             elif settings.must_convince_counts:
                 counted = self._precedents.assess(case)
@@ -211,4 +235,5 @@ class _Column(Model):
 
     @cached_property
     def _precedents(self) -> Precedents:
-        return Precedents(self.task)
+        is_promised = not (self._calibration or self._settings.must_convince_counts)
+        return Precedents(self.task, self._settings.precision if is_promised else None)

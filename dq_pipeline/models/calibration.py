@@ -1,190 +1,36 @@
 """The chance that a value is right, learnt from known rows that were held out."""
 
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import Field
 
+from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.settings import Share
 from dq_pipeline.models.base import Assessment, Case, ModelSettings, Question, Task
-from dq_pipeline.models.learner import VALUES, TfidfEncoder, Vectors, clues, is_hopeless
+from dq_pipeline.models.evidence import Evidence, Example, Witness
+from dq_pipeline.models.learner import TfidfEncoder, Vectors, clues, is_hopeless
 
-NEIGHBOURS = 10
-_ITERATIONS, _CHUNK = 200, 256
-# The linear model's score for "surely not", which a value gets if the model does not know it.
-_SURELY_NOT = -1.0
-Clue = tuple[str, str]
-
-
-class Example(NamedTuple):
-    text: str
-    value: str
-    share: float
-    """The share of the text's rows that hold this value."""
-    clues: Sequence[Clue]
-
-
-class Sighting(NamedTuple):
-    """How one text compares with the examples, under one encoder."""
-
-    scores: dict[str, float]
-    """The linear model's scores of its best values."""
-    nearest: list[tuple[Example, float]]
-    """The nearest examples with their likeness, the most alike first."""
-
-    @property
-    def likeness(self) -> float:
-        return self.nearest[0][1]
-
-    def features(self, value: str, allowed: Collection[str]) -> list[float]:
-        value_score = self.scores.get(value, _SURELY_NOT)
-        others = (score for v, score in self.scores.items() if v != value and v in allowed)
-        near = [(example, alike) for example, alike in self.nearest if example.value in allowed]
-        total = sum(example.share * alike for example, alike in near)
-        agreeing = [(example.share, alike) for example, alike in near if example.value == value]
-        farthest = self.nearest[-1][1]
-        lead = value_score - max(others, default=_SURELY_NOT)
-        vote = sum(share * alike for share, alike in agreeing) / total if total > 0 else 0.0
-        nearest_for = [*(alike for _, alike in agreeing), *[farthest] * 3][:3]
-        nearest_against = next(
-            (alike for example, alike in near if example.value != value), farthest
-        )
-        nearness = nearest_for[0], sum(nearest_for) / 3, nearest_against, self.likeness
-        return [value_score, lead, vote, *nearness]
-
-
-class Evidence(NamedTuple):
-    sightings: Sequence[Sighting]
-    """A sighting for each encoder."""
-    by_clue: dict[str, float]
-    """For each value, its largest share among the examples that have one clue of the text."""
-    clues: Sequence[tuple[float, Mapping[str, float]]]
-    """Each clue's rarity, and the values of the examples that have it."""
-
-    @property
-    def best_sighting(self) -> Sighting:
-        """The embedding's sighting, which comes last, or else the sighting by spelling."""
-        return self.sightings[-1]
-
-    def candidates(self, named: Sequence[str], allowed: Collection[str]) -> list[str]:
-        found = list(named)
-        for sighting in self.sightings:
-            found += [value for value in sighting.scores if value in allowed][:2]
-            found += [example.value for example, _ in sighting.nearest if example.value in allowed][
-                :1
-            ]
-        return list(dict.fromkeys(found))
-
-    def features(self, value: str, named: Sequence[str], allowed: Collection[str]) -> list[float]:
-        others = (share for v, share in self.by_clue.items() if v != value and v in allowed)
-        strange = [rarity for rarity, values in self.clues if value not in values]
-        never_seen_with = sum(strange) / (sum(rarity for rarity, _ in self.clues) or 1)
-        seen_with_others = (rare for rare, values in self.clues if values and value not in values)
-        is_named_first, names_another = list(named[:1]) == [value], bool(set(named) - {value})
-        return [
-            *(
-                number
-                for sighting in self.sightings
-                for number in sighting.features(value, allowed)
-            ),
-            *(self.by_clue.get(value, 0.0), max(others, default=0.0)),
-            *(never_seen_with, max(seen_with_others, default=0.0)),
-            *(value in named, is_named_first, names_another),
-        ]
-
-
-class Witness:
-    """Finds evidence among examples. `vectors` has each encoder's matrix of the examples."""
-
-    def __init__(self, examples: Sequence[Example], vectors: Sequence[Vectors]) -> None:
-        from scipy import sparse
-
-        self._examples = examples
-        self._transposed = [
-            vector.T.tocsr() if sparse.issparse(vector) else vector.T for vector in vectors
-        ]
-        self._linear = [_Linear(examples, vector) for vector in vectors]
-        by_clue: dict[Clue, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-        for example in examples:
-            for clue in example.clues:
-                by_clue[clue][example.value] += example.share
-        self._values_with = dict(by_clue)
-        self._rarity = {
-            clue: math.log((1 + len(examples)) / (1 + sum(shares.values())))
-            for clue, shares in by_clue.items()
-        }
-        self._by_clue = {clue: _likeliest(shares) for clue, shares in by_clue.items()}
-
-    def evidence(
-        self, clues: Sequence[Sequence[Clue]], vectors: Sequence[Vectors]
-    ) -> Iterator[Evidence]:
-        unseen = math.log(1 + len(self._examples))
-        by_encoder = [self._sightings(at, vector) for at, vector in enumerate(vectors)]
-        for text_clues, *sightings in zip(clues, *by_encoder, strict=True):
-            likeliest = sorted(self._by_clue[clue] for clue in text_clues if clue in self._by_clue)
-            rare = [(self._rarity.get(c, unseen), self._values_with.get(c, {})) for c in text_clues]
-            yield Evidence(sightings, {value: share for share, value in likeliest}, rare)
-
-    def _sightings(self, encoder: int, vectors: Vectors) -> Iterator[Sighting]:
-        from scipy import sparse
-
-        size = min(NEIGHBOURS, len(self._examples))
-        for start in range(0, vectors.shape[0], _CHUNK):
-            chunk = vectors[start : start + _CHUNK]
-            alike = chunk @ self._transposed[encoder]
-            alike = alike.toarray() if sparse.issparse(alike) else alike
-            for scores, row in zip(self._linear[encoder].scores(chunk), alike, strict=True):
-                places = (-row).argpartition(size - 1)[:size]
-                ranked = sorted(zip((-row[places]).tolist(), places.tolist(), strict=True))
-                yield Sighting(scores, [(self._examples[at], -less) for less, at in ranked])
-
-
-class _Linear:
-    """A support vector machine for each of the commonest values."""
-
-    def __init__(self, examples: Sequence[Example], vectors: Vectors) -> None:
-        from sklearn.svm import LinearSVC
-
-        common = dict(Counter(example.value for example in examples).most_common(VALUES))
-        labels = [example.value if example.value in common else "" for example in examples]
-        self._values: list[str] = sorted(set(labels))
-        if len(self._values) > 1:
-            model = LinearSVC(dual=True, tol=0.1, max_iter=_ITERATIONS, random_state=0)
-            # Rows that no line separates, or many rare values, show in the held-out scores.
-            with warnings.catch_warnings(action="ignore"):
-                model.fit(vectors, labels, sample_weight=[example.share for example in examples])
-            self._weights, self._offsets = model.coef_.T.copy(), model.intercept_
-
-    def scores(self, vectors: Vectors) -> Iterator[dict[str, float]]:
-        if len(self._values) == 1:
-            yield from ({} for _ in range(vectors.shape[0]))
-            return
-        margins = vectors @ self._weights + self._offsets
-        for row in margins * [-1, 1] if len(self._values) == 2 else margins:
-            best = (-row).argsort(kind="stable")[:NEIGHBOURS].tolist()
-            yield {self._values[at]: float(row[at]) for at in best}
-
-
-def _likeliest(shares: dict[str, float]) -> tuple[float, str]:
-    """One more example, which disagrees, keeps a rare clue from looking certain."""
-    most, value = max((share, value) for value, share in shares.items())
-    return most / (sum(shares.values()) + 1), value
-
+if TYPE_CHECKING:
+    from dq_pipeline.models.novelty import Novelty
 
 _FEWEST_TEXTS, _FOLDS, _ENOUGH_HELD_OUT = 200, 10, 3_000
 # No accepted value may be more than this many times as doubtful as `precision` allows on average.
 _MOST_DOUBT = 20
 # Texts of one pattern, such as codes, are equally alike, so a strange text must be clearly farther.
 _STRANGEST_SHARE, _CLEARLY = 0.01, 0.8
-_FEWEST_NAMING = 20
+# A rehearsal holds out a fifth of the texts, and hides a fifth of the values.
+_PARTS, _ENOUGH_REHEARSED = 5, 5_000
+_FEWEST_FOR_A_BAR = 200
 _SHOWN, _SHOWN_LENGTH = 3, 100
 UNLIKE = "The text is unlike any known row."
+MISSING_VALUE = "Many blanks resemble it more than any known row does: a value may be missing."
 
+Features = dict[str, list[float]]
 Encoder = Callable[[Sequence[str]], Vectors]
 
 
@@ -201,15 +47,15 @@ class Estimate(NamedTuple):
     evidence: Evidence
     is_strange: bool
     """Whether the text names no value, and is farther from known rows than held-out ones were."""
+    features: Features
 
 
 class _Trial(NamedTuple):
     """A held-out example, and the evidence for each value that it might have been given."""
 
     example: Example
-    features: dict[str, list[float]]
+    features: Features
     likeness: float
-    names_a_value: bool
 
 
 def values_by_text(task: Task) -> dict[str, Counter[str]]:
@@ -254,8 +100,8 @@ class Calibration:
         texts = [example.text for example in examples]
         self._encoders: list[Encoder] = [TfidfEncoder(task, texts), *encoders]
         vectors = [encode(texts) for encode in self._encoders]
-        self._witness = Witness(examples, vectors)
-        trials = self._trials(examples, vectors, len(examples) - len(described))
+        self._witness, self._known = Witness(examples, vectors), len(examples) - len(described)
+        trials = self._trials()
         pairs = [(trial, value) for trial in trials for value in trial.features]
         self._model = make_pipeline(StandardScaler(), LogisticRegression(C=10, max_iter=1_000))
         # Evidence of nothing, once right and once wrong, gives the model both outcomes.
@@ -269,80 +115,141 @@ class Calibration:
                 0.1,
             ],
         )
-        chances = self._chances([trial.features for trial in trials])
         self._least_chance = max(1 - _MOST_DOUBT * (1 - precision), 0.5)
-        self._bar = max(
-            _bar([max(chance.values()) for chance in chances], precision), self._least_chance
-        )
+        # The chances are estimates themselves, so the aim is a standard error above `precision`.
+        doubt, error = 1 - precision, 1 / math.sqrt(_ENOUGH_HELD_OUT)
+        self._aim = 1 - ((math.sqrt(error**2 + 4 * doubt) - error) / 2) ** 2
+        self._typical = [max(c.values()) for c in self._chances([t.features for t in trials])]
         likenesses = sorted(trial.likeness for trial in trials)
         self._least_likeness = _CLEARLY * likenesses[int(len(trials) * _STRANGEST_SHARE)]
-        self.knows_names = sum(trial.names_a_value for trial in trials) >= _FEWEST_NAMING
-        """Whether enough held-out texts name a value to tell what a name is worth."""
 
-    def estimates(
-        self, questions: Sequence[Question], proposed: Sequence[str] = ()
-    ) -> Iterator[Estimate]:
-        """Estimate, for each text, the chances of its likeliest values and its proposed value."""
+    def estimates(self, questions: Sequence[Question]) -> list[Estimate]:
+        """For each text, the chances of its likeliest values, if its right value is a known one."""
+        return self._estimates(questions, self._encoded(questions), ())
+
+    def assessments(self, cases: Sequence[Case]) -> Iterator[Assessment]:
+        """The cases are judged together: they show how the blanks differ from the known rows."""
+        questions = [Question(case.text, case.allowed) for case in cases]
+        vectors = self._encoded(questions)
+        estimates = self._estimates(questions, vectors, [case.value for case in cases])
+        answerable, crowded, typical = self._among_blanks(cases, estimates, vectors[-1])
+        scores = [
+            0.0 if estimate.is_strange else estimate.chances[case.value] * share
+            for case, estimate, share in zip(cases, estimates, answerable, strict=True)
+        ]
+        # A few blanks stand for the many that will come, which held-out rows make up for.
+        lacking = max(0, _FEWEST_FOR_A_BAR - len(cases))
+        others = [typical[at * len(typical) // lacking] for at in range(lacking)]
+        bar = max(_bar([*scores, *others], self._aim), self._least_chance)
+        for at, (case, (chances, evidence, is_strange, _)) in enumerate(
+            zip(cases, estimates, strict=True)
+        ):
+            rivals = {
+                v: chance * answerable[at] for v, chance in chances.items() if v != case.value
+            }
+            rival = max(rivals, key=rivals.__getitem__, default=None)
+            finding = f"{case.value} is {scores[at]:.1%} likely, where {bar:.1%} is needed."
+            said = [UNLIKE if is_strange else finding, nearest_rows(evidence)]
+            if crowded[at] and scores[at] < bar:
+                said.insert(1, MISSING_VALUE)
+            yield Assessment(scores[at], " ".join(said), rival, rivals.get(rival or "", 0), bar=bar)
+
+    def _encoded(self, questions: Sequence[Question]) -> list[Vectors]:
+        return [encode([question.text for question in questions]) for encode in self._encoders]
+
+    def _estimates(
+        self, questions: Sequence[Question], vectors: Sequence[Vectors], proposed: Sequence[str]
+    ) -> list[Estimate]:
         texts = [question.text for question in questions]
-        vectors = [encode(texts) for encode in self._encoders]
         by_text = list(self._witness.evidence([clues(self._task, text) for text in texts], vectors))
         names = [self._task.mentions(allowed).named_in(text) for text, allowed in questions]
-        features = []
+        features, estimates = [], []
         for at, (evidence, named) in enumerate(zip(by_text, names, strict=True)):
             allowed = as_set(questions[at].allowed)
             values = {*evidence.candidates(named, allowed), *proposed[at : at + 1]}
             features.append({v: evidence.features(v, named, allowed) for v in sorted(values)})
-        for text, evidence, named, chances in zip(
-            texts, by_text, names, self._chances(features), strict=True
-        ):
-            if counts := self._values_of.get(text):
+        for at, chances in enumerate(self._chances(features)):
+            if counts := self._values_of.get(texts[at]):
                 # Rows with this very text are direct evidence. The estimate adds one more row.
                 rows = counts.total() + 1
                 chances = {v: (counts[v] + chance) / rows for v, chance in chances.items()}
-            is_far = evidence.best_sighting.likeness < self._least_likeness
-            yield Estimate(chances, evidence, is_far and not (named or counts))
+            is_far = by_text[at].best_sighting.likeness < self._least_likeness
+            is_strange = is_far and not (names[at] or counts)
+            estimates.append(Estimate(chances, by_text[at], is_strange, features[at]))
+        return estimates
 
-    def assessments(self, cases: Sequence[Case]) -> Iterator[Assessment]:
-        questions = [Question(case.text, case.allowed) for case in cases]
-        estimates = self.estimates(questions, [case.value for case in cases])
-        for case, (chances, evidence, is_strange) in zip(cases, estimates, strict=True):
-            score = chances.pop(case.value)
-            rival = max(chances, key=chances.__getitem__, default=None)
-            # The higher bar keeps out texts with no right value, so a named value is spared it.
-            is_named = case.value in self._task.mentions(case.allowed).named_in(case.text)
-            bar = self._least_chance if is_named else self._bar
-            finding = f"{case.value} is {score:.1%} likely, where {bar:.1%} is needed."
-            if is_strange:
-                score, finding = 0.0, UNLIKE
-            reason = f"{finding} {nearest_rows(evidence)}"
-            yield Assessment(score, reason, rival, chances[rival] if rival else 0.0, bar=bar)
+    def _among_blanks(
+        self, cases: Sequence[Case], estimates: Sequence[Estimate], vectors: Vectors
+    ) -> tuple[list[float], list[bool], list[float]]:
+        """A `Finding`, in which a text that known rows have is answerable."""
+        from dq_pipeline.models.novelty import Batch
 
-    def _trials(
-        self, examples: Sequence[Example], vectors: Sequence[Vectors], known: int
-    ) -> list[_Trial]:
-        """A text's examples are held out together, since a new text has no known examples."""
-        fold_of = {text: at % _FOLDS for at, text in enumerate(self._values_of)}
-        values = tuple(sorted({example.value for example in examples}))
-        allowed, named_in = set(values), self._task.mentions(values).named_in
+        answerable, crowded = [1.0] * len(cases), [False] * len(cases)
+        new = [at for at, case in enumerate(cases) if case.text not in self._values_of]
+        if not (new and self._novelty):
+            return answerable, crowded, sorted(self._typical)
+        features = [estimates[at].features for at in new]
+        chances = [estimates[at].chances for at in new]
+        found = self._novelty.among(Batch.of(features, chances, vectors[new], self._witness))
+        for at, share, is_in_crowd in zip(new, found.answerable, found.is_in_crowd, strict=True):
+            answerable[at], crowded[at] = float(share), is_in_crowd
+        return answerable, crowded, sorted(found.typical.tolist())
+
+    @cached_property
+    def _novelty(self) -> "Novelty | None":
+        """None if hiding a value would leave nothing to choose between."""
+        from dq_pipeline.models.novelty import Batch, Novelty, Rehearsal
+
+        examples, rehearsals = self._witness.examples, list[Rehearsal]()
+        values = sorted({example.value for example in examples}, key=fingerprint)
+        if len(values) < 3:
+            return None
+        for turn in range(2 * _PARTS):
+            held_out = self._held_out(turn % _PARTS, _PARTS)
+            hidden = set(values[(turn + turn // _PARTS) % min(_PARTS, len(values)) :: _PARTS])
+            witness, trials = self._tried(held_out, hidden)
+            features = [trial.features for trial in trials]
+            vectors = self._witness.vectors[-1][held_out]
+            if all(features):
+                batch = Batch.of(features, self._chances(features), vectors, witness)
+                rehearsals.append(Rehearsal(batch, [t.example.value in hidden for t in trials]))
+            if sum(len(rehearsal.is_novel) for rehearsal in rehearsals) >= _ENOUGH_REHEARSED:
+                break
+        outcomes = {is_novel for rehearsal in rehearsals for is_novel in rehearsal.is_novel}
+        return Novelty(rehearsals) if len(outcomes) == 2 else None
+
+    def _trials(self) -> list[_Trial]:
         trials: list[_Trial] = []
         for fold in range(_FOLDS):
-            held_out = [at for at in range(known) if fold_of[examples[at].text] == fold]
-            rest = sorted(set(range(len(examples))) - set(held_out))
-            witness = Witness([examples[at] for at in rest], [vector[rest] for vector in vectors])
-            held_out_clues = [examples[at].clues for at in held_out]
-            by_text = witness.evidence(held_out_clues, [vector[held_out] for vector in vectors])
-            for at, evidence in zip(held_out, by_text, strict=True):
-                named = named_in(examples[at].text)
-                candidates = evidence.candidates(named, allowed)
-                features = {
-                    candidate: evidence.features(candidate, named, allowed)
-                    for candidate in candidates
-                }
-                likeness = evidence.best_sighting.likeness
-                trials.append(_Trial(examples[at], features, likeness, bool(named)))
+            trials += self._tried(self._held_out(fold, _FOLDS))[1]
             if len(trials) >= _ENOUGH_HELD_OUT:
                 break
         return trials
+
+    def _held_out(self, part: int, parts: int) -> list[int]:
+        """A text's examples are held out together, since a new text has no known examples."""
+        texts = set(list(self._values_of)[part::parts])
+        known = self._witness.examples[: self._known]
+        return [at for at, example in enumerate(known) if example.text in texts]
+
+    def _tried(
+        self, held_out: Sequence[int], hidden: Collection[str] = ()
+    ) -> tuple[Witness, list[_Trial]]:
+        """What the other examples, but for those with a `hidden` value, say about these."""
+        examples, vectors = self._witness.examples, self._witness.vectors
+        shown = {at for at, example in enumerate(examples) if example.value not in hidden}
+        rest = sorted(shown - set(held_out))
+        values = tuple(sorted({examples[at].value for at in shown}))
+        allowed, named_in = set(values), self._task.mentions(values).named_in
+        witness = Witness([examples[at] for at in rest], [vector[rest] for vector in vectors])
+        held_out_clues, trials = [examples[at].clues for at in held_out], []
+        by_text = witness.evidence(held_out_clues, [vector[held_out] for vector in vectors])
+        for at, evidence in zip(held_out, by_text, strict=True):
+            named = named_in(examples[at].text)
+            candidates = evidence.candidates(named, allowed)
+            features = {value: evidence.features(value, named, allowed) for value in candidates}
+            trials.append(_Trial(examples[at], features, evidence.best_sighting.likeness))
+        return witness, trials
 
     def _chances(self, features: Sequence[Mapping[str, list[float]]]) -> list[dict[str, float]]:
         rows = [row for by_value in features for row in by_value.values()]

@@ -38,7 +38,7 @@ class EmbeddingSettings(PretrainedSettings, LearningSettings, name="embedding"):
         with self.loading():
             from sentence_transformers import SentenceTransformer
 
-            network = SentenceTransformer(self.model).float()
+            network = SentenceTransformer(self.model, **self.download).float()
         encode = partial(network.encode, normalize_embeddings=True, show_progress_bar=False)
         return _Embedding(self, encode)
 
@@ -56,7 +56,8 @@ class _Embedding(Model):
 
     def _column(self, task: Task) -> "_Column":
         if not self._last or self._last.task is not task:
-            vectors = StoredVectors(self.store, self._settings.model, task.column, self._encode)
+            name = "@".join(filter(None, [self._settings.model, self._settings.edition]))
+            vectors = StoredVectors(self.store, name, task.column, self._encode)
             self._last = _Column(task, self._settings.precision, vectors)
         return self._last
 
@@ -71,7 +72,7 @@ class _Column:
         if self._obstacle:
             yield from (Reply.abstention(self._obstacle) for _ in questions)
         elif self._calibration:
-            for chances, evidence, is_strange in self._calibration.estimates(questions):
+            for chances, evidence, is_strange, _ in self._calibration.estimates(questions):
                 if is_strange or not chances:
                     yield Reply.abstention(f"{UNLIKE} {nearest_rows(evidence)}")
                 else:

@@ -24,10 +24,20 @@ from dq_pipeline.models.base import (
 )
 from dq_pipeline.warehouse.base import Warehouse
 
+PINNED = {
+    "google/flan-t5-base": "7bcac572ce56db69c1ea7c8af255c5d7c9672fc2",
+    "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7": (
+        "b5113eb38ab63efdd7f280f8c144ea8b13f978ce"
+    ),
+}
+"""The default models' revisions. Answers that were stored without a revision are of these."""
+
 
 class PretrainedSettings(ModelSettings):
     model: str = Field(min_length=1)
     """A Hugging Face model name, or a folder."""
+    revision: str | None = Field(default=None, min_length=1)
+    """A commit of the model. Default: a fixed one for dq's default models, else the latest."""
     threads: int | None = Field(default=None, ge=1, le=1024)
     """How many threads torch may use in this process. Default: one for each core."""
 
@@ -36,6 +46,15 @@ class PretrainedSettings(ModelSettings):
     @property
     def language_model(self) -> str:
         return self.model
+
+    @property
+    def edition(self) -> str | None:
+        return self.revision if self.revision != PINNED.get(self.model) else None
+
+    @property
+    def download(self) -> dict[str, Any]:
+        """The options of every download. Code that comes with a model is never run."""
+        return {"revision": self.revision or PINNED.get(self.model), "trust_remote_code": False}
 
     @contextmanager
     def loading(self) -> Iterator[None]:
@@ -60,6 +79,16 @@ _TEXTS_AT_ONCE, _TOKENS_AT_ONCE = 32, 2_048
 _CLEAR_ODDS = 5
 _ABSTAIN = "unknown"
 _DOUBT, _STAND_INS = 0.05, 2
+_IS_A_PLACE, _IS_A_DESTINATION = "{value} is a place.", "The destination is {value}."
+_READINGS = (
+    "{value} is the name of a street.",
+    "{value} is a person.",
+    "{value} is the name of a building or a business.",
+    "It was sent from {value}.",
+)
+"""Other reasons for a text to name a place. An entailment model takes any of them for the claim."""
+_AHEAD_OF_A_READING = 2
+"""The claim's odds must be this many times a reading's."""
 _TOO_LONG = f"The text is longer than {MAX_TOKENS} tokens."
 
 Result = TypeVar("Result")
@@ -80,12 +109,12 @@ class LocalSettings(PretrainedSettings, name="local"):
         with self.loading():
             import transformers
 
-            config = transformers.AutoConfig.from_pretrained(self.model)
+            config = transformers.AutoConfig.from_pretrained(self.model, **self.download)
             labels = [label.lower() for label in (config.id2label or {}).values()]
             if "entailment" in labels:
-                return _Entailment(self.model, transformers.AutoModelForSequenceClassification)
+                return _Entailment(self, transformers.AutoModelForSequenceClassification)
             if config.is_encoder_decoder:
-                return _TextToText(self.model, transformers.AutoModelForSeq2SeqLM)
+                return _TextToText(self, transformers.AutoModelForSeq2SeqLM)
         raise ModelUnavailable(
             "is neither an entailment nor a text-to-text model. For a sentence-embedding model "
             "use `type: embedding`. Serve a chat model and use `type: openai`."
@@ -119,13 +148,14 @@ def _in_batches(
 
 
 class _Transformer(Model):
-    def __init__(self, name: str, architecture: Any) -> None:
+    def __init__(self, settings: LocalSettings, architecture: Any) -> None:
         import torch
         from transformers import AutoTokenizer
 
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        name, download = settings.model, settings.download
+        self._tokenizer: Any = AutoTokenizer.from_pretrained(name, **download)
         # Half precision, which some checkpoints are saved in, is very slow on a CPU.
-        self._network = architecture.from_pretrained(name, dtype=torch.float32).eval()
+        self._network = architecture.from_pretrained(name, dtype=torch.float32, **download).eval()
         self._network.requires_grad_(False)
 
     def fill(self, task: Task, questions: Sequence[Question]) -> Iterator[tuple[int, Reply]]:
@@ -179,7 +209,44 @@ def _assessment(task: Task, value: str, support: Mapping[str, float]) -> Assessm
     return Assessment(score, reason, rival, _discounted(rival_score, score))
 
 
+def _is_ahead(claim: float, reading: float) -> bool:
+    return claim * (1 - reading) >= _AHEAD_OF_A_READING * reading * (1 - claim)
+
+
 class _Entailment(_Transformer):
+    def __init__(self, settings: LocalSettings, architecture: Any) -> None:
+        super().__init__(settings, architecture)
+        self._accepts = settings.accepts
+        self._readings: dict[str, list[str]] = {}
+
+    def judge(self, task: Task, cases: Sequence[Case]) -> Iterator[tuple[int, Assessment]]:
+        for at, found in super().judge(task, cases):
+            text, value, _ = cases[at]
+            is_named = not task.input_is_a_spelling and spellings_in(text, value, task.aliases)
+            if is_named and self._accepts(found.score, found.rival_score):
+                readings = self._rival_readings(task, value)
+                scores = self._entailed(task, [(text, reading) for reading in readings])
+                rivals = ((score or 0.0, r) for score, r in zip(scores, readings, strict=True))
+                score, reading = max(rivals, default=(0.0, ""))
+                if not _is_ahead(found.score, score):
+                    reason = f'{found.reason} It may as well mean "{reading}", at {score:.2f}.'
+                    found = found._replace(reason=reason, bar=1.0)
+            yield at, found
+
+    def _rival_readings(self, task: Task, value: str) -> list[str]:
+        """None unless the claim is about a place, and none that the claim itself means."""
+        if (claim := task.claim_for(value)) not in self._readings:
+            about = (_IS_A_PLACE, _IS_A_DESTINATION, *_READINGS)
+            said = [sentence.replace("{value}", value) for sentence in about]
+            found = self._entailed(task, [(claim, sentence) for sentence in said])
+            is_a_place, is_a_destination, *scores = (score or 0.0 for score in found)
+            self._readings[claim] = [
+                reading
+                for reading, score in zip(said[2:], scores, strict=True)
+                if is_a_place >= 0.5 and score < max(is_a_destination, 0.5)
+            ]
+        return self._readings[claim]
+
     def _entailed(self, task: Task, pairs: Sequence[tuple[str, str]]) -> list[float | None]:
         labels = {label.lower(): at for at, label in self._network.config.id2label.items()}
 

@@ -22,6 +22,7 @@ from dq_pipeline.sources.deliveries import LOADS, LoadEvent
 from dq_pipeline.sources.loader import OUTDATED_READINGS
 from dq_pipeline.state.entries import FORMAT
 from dq_pipeline.state.store import LedgerLost, ReadOnlyStore, Store
+from dq_pipeline.upgrade.verdicts import forget_lax_verdicts
 from dq_pipeline.warehouse.sql import Columns, cast, column, is_in, left_join, literal, select, sql
 
 _ALL = 1_000_000
@@ -60,6 +61,7 @@ def upgrade_schema(store: Store, pipeline: Pipeline, target: Target) -> None:
         _convert_audits(store)
         if not isinstance(store, ReadOnlyStore):
             _keep_fills(store, pipeline, target)
+            forget_lax_verdicts(store, pipeline, target)
             state.remember(format=FORMAT, legacy_columns=None)
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from dq_pipeline.audit.draws import Outcome
+from dq_pipeline.audit.outcome import Outcome
 from dq_pipeline.checks.limits import percent
 from dq_pipeline.fill.grade import Grade
 from dq_pipeline.report.repairs import certainty
