@@ -65,8 +65,7 @@ class Auditor:
 
     @property
     def audits(self) -> list[Audit]:
-        audits = [cohort.audit for cohort in self._all]
-        return [audit._replace(has_target=bool(self._goal)) for audit in audits]
+        return [c.without_needless_draws()._replace(has_target=bool(self._goal)) for c in self._all]
 
     @property
     def basis(self) -> object:

@@ -94,6 +94,15 @@ class Cohort:
         # Once some cells are certified, the others need no census: they wait in the queue.
         return cohort.asking(labels if cells or not self.bands else 0)
 
+    def without_needless_draws(self) -> Audit:
+        """Later texts that are in doubt get an audit of their own."""
+        if not self.doubt:
+            return self.audit
+        draws = self.audit.draws
+        kept = (d for d in draws if d.round_number != RUNNING or d.subject in self.labels)
+        numbered = [draw._replace(draw_number=at) for at, draw in enumerate(kept, start=1)]
+        return self.audit._replace(draws=numbered)
+
     def asking(self, labels: int) -> "Cohort":
         return replace(self, audit=self.audit._replace(asked=labels))
 

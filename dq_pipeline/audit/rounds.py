@@ -132,7 +132,7 @@ def _after_all(certificate: Certificate) -> AuditEvidence:
 def _first_band(certificate: Certificate, texts: Texts, all_bands: bool) -> int:
     bands, usual = len(certificate.unlabelled), most_exposure(0) / (1 - certificate.goal)
     cells = np.bincount(texts.bands, texts.cells, bands).cumsum()
-    too_few = np.bincount(texts.bands, minlength=bands).cumsum() < _TEXTS_PER_LABEL * usual
+    too_few = np.bincount(texts.bands, minlength=bands).cumsum() < 2 * usual
     too_few |= cells < FIRST_SHARE * cells[-1]
     return bands - 1 if all_bands else min(int(too_few.sum()), bands - 1)
 

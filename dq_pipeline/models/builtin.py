@@ -86,10 +86,10 @@ class Precedents:
     def _supports(self, case: Case) -> Iterator[Support]:
         named = tuple(self._task.mentions(case.allowed).named_in(case.text))
         counts = self._naming(case.allowed).get(named, Counter())
+        kept, broken = self._record_of_names(case.allowed)
         for value in named:
             # A small number in a text is seldom the column's.
             telling = len(named) == 1 and (len(value) > 2 or not value.isdigit())
-            kept, broken = self._record_of_names(case.allowed)
             prior = telling and kept - broken > -_WEIGHT_OF_A_NAME
             agreeing = counts[value] + (_WEIGHT_OF_A_NAME if prior else 0)
             score = _share(agreeing, counts.total() - counts[value], 1)
@@ -101,9 +101,9 @@ class Precedents:
                 # Rows agree on a common value by chance, so they count for less.
                 agreeing_by_design = rows * (1 - self._everywhere[value] / self._rows)
                 score = _share(agreeing_by_design, counts.total() - rows, _DOUBT_OF_A_CLUE)
-                yield Support(
-                    score, value, f"with {clue} in {name}", counts, _record(counts, value)
-                )
+                is_the_name = named == (value,) and set(words(clue)) & set(words(value))
+                record = (kept, broken) if is_the_name else _record(counts, value)
+                yield Support(score, value, f"with {clue} in {name}", counts, record)
 
     def _record_of_names(self, allowed: tuple[str, ...]) -> tuple[int, int]:
         """How many of the known rows whose text names one value hold it, and how many do not."""

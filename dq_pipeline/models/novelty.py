@@ -21,6 +21,8 @@ _NEAREST = (3, 10)
 _KERNEL_ROWS, _STEPS = 250, 200
 # A handful of blanks says little about the share, so it is drawn towards 1 in 50.
 _PRIOR_NOVEL, _PRIOR_BLANKS = 0.5, 25
+_CAUTION = 1.5
+"""The best-disguised texts are too rare in rehearsals for their odds to be learnt in full."""
 
 
 class Batch(NamedTuple):
@@ -90,8 +92,8 @@ class Novelty:
             bool(own and is_novel[near].sum() > _NEAREST[-1] / 2)
             for own, near in zip(is_novel, neighbours, strict=True)
         ]
-        typical = self._best * _answerable(self._ratios(likely, rehearsed), share)
-        answerable = _answerable(self._ratios(likely, features), share)
+        typical = self._best * _answerable(_CAUTION * self._ratios(likely, rehearsed), share)
+        answerable = _answerable(_CAUTION * self._ratios(likely, features), share)
         return Finding(answerable, crowded, typical[~self._is_novel])
 
     def _models(self, size: int) -> tuple[Any, Any, Numbers]:

@@ -1,10 +1,11 @@
 """Why published rows are withdrawn or changed, from where they went and what was edited."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from dq_pipeline.audit.outcome import Outcome
 from dq_pipeline.checks.built_in import UNPARSED_LINE, TypeHolds
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.sensitive import mentions, reads_any
@@ -22,6 +23,7 @@ from dq_pipeline.publish.publications import (
 from dq_pipeline.sources.base import READ_AGAIN, Source
 
 _BY_PEOPLE = ("correction", "review")
+_BY_MODELS = ("ai_fill", "ai_mapped")
 _MAKE_UNREADABLE = (*FORMATS, "aliases", "missing", "trim", "also_named", "compute")
 
 
@@ -33,6 +35,7 @@ class Causes:
     rules: Sequence[RowRule]
     steady_rules: Collection[str]
     """The rules that read only their own row, so new rows cannot set them off."""
+    fills: Mapping[str, Outcome]
 
     @cached_property
     def _fate_of(self) -> Callable[[str], str]:
@@ -161,6 +164,8 @@ class Causes:
         edited = [edit for read in self._with_inputs([name]) for edit in self.edits.of_column(read)]
         if self._fate_of(load) == READ_AGAIN:
             return READ_AGAIN, self._why_read_again()
+        if before in _BY_MODELS and after not in _BY_MODELS and (why := self._why_unfilled(name)):
+            return f"{before}{UNDONE}", [*edited, why]
         if after not in (None, "source"):
             return str(after), edited
         if reading := self.edits.of_column(name, (*FORMATS, *SPELLINGS)):
@@ -168,3 +173,8 @@ class Causes:
         if before not in (None, "source"):
             return f"{before}{UNDONE}", edited
         return ("upgrade", [UPGRADE]) if self.edits.is_upgrade else ("reading", edited)
+
+    def _why_unfilled(self, name: str) -> str | None:
+        if (outcome := self.fills.get(name)) and outcome.withheld:
+            return " and ".join(outcome.drift) or f"no audit certifies {outcome.target} for them"
+        return UPGRADE if self.edits.is_upgrade else None

@@ -247,7 +247,7 @@ class Publisher:
         are_known = last and (last.settings or last.inputs.settings.get(_RULES) == self._rules)
         steady = [rule.name for rule in self.rules if are_known and split.is_by_row(rule)]
         quoted = [name for name in cells if name_key(name) not in self.context.sensitive]
-        causes = Causes(self.source, self.edits, cells, self.rules, steady)
+        causes = Causes(self.source, self.edits, cells, self.rules, steady, self._fills.columns)
         return causes.publication(comparison, fates, quoted if self.quotes_cells else ())
 
     @property

@@ -5,7 +5,7 @@ from uuid import uuid4
 import numpy as np
 import pytest
 
-from benchmarks.certificate import GOOD, World, median_share, trial
+from benchmarks.certificate import GOOD, World, median_share, sitting, trial
 from dq_pipeline.audit.auditor import Auditor
 from dq_pipeline.audit.certificate import RISK, Certificate, Label, Sweep, most_exposure
 from dq_pipeline.audit.draws import locate_cells, open_audit_items
@@ -110,8 +110,16 @@ def test_values_wait_for_a_certificate_which_another_judge_voids(bench):
     bench.run()
     assert published_scores(bench) == [0.9]
 
+    certified = filled(bench)
     later_rows(bench, "b", 1_500, "0.9")
-    assert "more clean labels" in finding(bench.run(), "precision_certified")[1]
+    assert finding(bench.run(), "precision_certified")[0] == "pass"
+    assert (certified <= filled(bench), len(filled(bench))) == (True, len(certified) + 1_500)
+    assert grade(bench)["vouched"] == len(certified)
+    assert "the other 1,500 were not in the audit" in bench.dq("grade", "t").stdout
+
+
+def filled(bench):
+    return {key for (key,) in bench.sql("SELECT id FROM judged_t WHERE colour_source = 'ai_fill'")}
 
 
 def later_rows(bench, name, count, *scores):
@@ -119,25 +127,59 @@ def later_rows(bench, name, count, *scores):
     bench.write(f"in/{name}.csv", "id,colour,note\n" + "".join(rows))
 
 
-def test_later_rows_get_a_running_audit_and_a_warning_when_they_differ(bench):
+def test_later_fills_that_their_labels_refute_wait_for_their_own_audit(bench):
     paints(bench, "min_precision: 95%")
     bench.run()
     label(bench, open_items(bench))
-    later_rows(bench, "b", 100, "0.9", "0.9", "0.9", "0.6", "0.2")
-    assert finding(bench.run(), "precision_certified")[0] == "pass"
-    running = [item for item in open_items(bench) if " b" in item.input_text]
-    assert running == open_items(bench)[:8]
-
-    later_rows(bench, "c", 300, "0.2")
+    bench.run()
+    certified = filled(bench)
+    later_rows(bench, "b", 500, "0.9", "0.9", "0.9", "0.6", "0.2")
     status, message = finding(bench.run(), "precision_certified")
-    assert status == "warn"
-    assert "the scores of 400 later texts do not resemble the audited ones" in message
+    assert status == "pass", message
+    assert len(filled(bench) - certified) == 300
+    running = [item for item in open_items(bench) if " b" in item.input_text]
+    assert running == open_items(bench)[:18]
 
-    bench.dq("unload", "t", "c.csv")
     label(bench, running[:3], wrong=True)
     status, message = finding(bench.run(), "precision_certified")
-    assert (status, published_scores(bench)) == ("warn", [0.9])
-    assert message.endswith("but 3 of 3 labelled later fills are wrong")
+    assert (status, filled(bench)) == ("warn", certified)
+    why = "3 of 3 labelled later fills are wrong (in in/b.csv)"
+    assert why in message
+    assert why in bench.sql("SELECT causes FROM dq_publications ORDER BY published_at")[-1][0]
+    assert (
+        "Withheld until an audit"
+        in bench.dq("explain", "t", "b.csv:2").stdout + bench.dq("explain", "t", "b.csv:3").stdout
+    )
+
+    label(bench, open_items(bench))
+    status, _ = finding(bench.run(), "precision_certified")
+    assert (status, published_scores(bench)) == ("pass", [0.9])
+    assert len(filled(bench) - certified) > 100
+
+
+def test_later_texts_of_another_kind_are_never_published_under_the_first_certificate(bench):
+    paints(bench, "min_precision: 95%")
+    bench.run()
+    label(bench, open_items(bench))
+    bench.run()
+    certified = filled(bench)
+    rows = (f"s{n},,sent by the red lion inn number {n} 0.9\n" for n in range(100))
+    bench.write("in/s.csv", "id,colour,note\n" + "".join(rows))
+    for _ in range(2):
+        status, message = finding(bench.run(), "precision_certified")
+        assert (status, filled(bench)) == ("warn", certified)
+        assert "unlike any audited text (in in/s.csv)" in message
+
+
+def test_labels_keep_their_meaning_without_min_precision(bench):
+    paints(bench, "min_precision: 95%")
+    bench.run()
+    label(bench, items := open_items(bench))
+    paints(bench)
+    bench.run()
+    found = grade(bench)
+    assert (published_scores(bench), found["vouched"]) == ([0.6, 0.9], 600 - len(items))
+    assert found["lower_bound"] >= 0.95
 
 
 def test_the_certificate_is_of_the_cells_that_people_leave_to_the_model(bench):
@@ -191,7 +233,7 @@ def test_only_the_audits_unbroken_run_of_labels_is_graded(bench):
 
 def test_the_proof_refuses_an_uncertified_value(bench, monkeypatch):
     paints(bench, "min_precision: 95%")
-    monkeypatch.setattr(Auditor, "screened", lambda self, proposal: proposal)
+    monkeypatch.setattr(Auditor, "screened", lambda self, proposals: proposals)
     assert "no_unjudged_values failed" in "".join(bench.attempt().errors)
 
 
@@ -216,10 +258,10 @@ def certificate(rights, cells=100_000):
 
 
 def test_no_error_ends_an_audit_and_skipping_does_not_help():
-    assert certificate([None] * 150).prospect(0).labels == 106
+    assert certificate([None] * 150).countdown(0).labels == 106
     assert certificate([True] * 100).bands == 0
     assert certificate([True] * 110).bands == 1
-    assert certificate([None, *[True] * 200]).prospect(0).labels == 1
+    assert certificate([None, *[True] * 200]).countdown(0).labels == 1
     for errors, labels in ((1, 170), (6, 260), (40, 1_400)):
         assert certificate([False] * errors + [True] * (labels // 2)).bands == 0
         assert certificate([False] * errors + [True] * labels).bands == 1
@@ -245,3 +287,9 @@ def test_certificates_hold_where_a_naive_threshold_does_not():
     assert sum(one.violated for one in good) <= 1
     assert sum(one.naive_violated for one in good) > 3
     assert median_share(one.kept[0] for one in good) >= 0.7
+
+
+@pytest.mark.parametrize("texts", [60, 400, 3_000])
+def test_with_no_error_the_countdown_is_exact_and_fits_one_sitting(texts):
+    announced, given = sitting(GOOD._replace(texts=texts), 0)
+    assert announced == given <= 120

@@ -8,7 +8,9 @@ import pytest
 
 from dq_pipeline.models.base import Case, KnownRow, Question
 from dq_pipeline.models.builtin import BuiltinSettings
+from dq_pipeline.models.calibration import MISSING_VALUE
 from dq_pipeline.models.learner import is_hopeless
+from dq_pipeline.run.session import writing
 from dq_pipeline_tests import topics
 from dq_pipeline_tests.topics import TOPICS
 
@@ -34,7 +36,7 @@ def test_a_score_is_the_share_of_such_values_that_are_right():
     proposed = zip(NEW, filled([text for text, _ in NEW]), strict=True)
     rows = [(text, value, value == truth) for (text, truth), value in proposed if value]
     found = judged([row[:2] for row in rows])
-    for is_accepted, least, share in ((True, 380, 0.99), (False, 120, 0.5)):
+    for is_accepted, least, share in ((True, 350, 0.99), (False, 120, 0.5)):
         own = [(a.score, r[2]) for (a, ok), r in zip(found, rows, strict=True) if ok == is_accepted]
         scores, right = (sum(column) / len(own) for column in zip(*own, strict=True))
         assert len(own) > least
@@ -75,9 +77,57 @@ def test_a_lower_precision_accepts_more():
     assert lenient > usual
 
 
-def test_a_name_still_counts_where_no_known_row_names_a_value():
-    rows = [("this concerns shipping", "shipping"), ("this is not about shipping", "shipping")]
-    assert [is_accepted for _, is_accepted in judged(rows)] == [True, False]
+def naming(count, seed, misleading):
+    """Each text names a topic, and in a `misleading` share of them it is another one."""
+    chance, rows = Random(seed), []
+    for at in range(count):
+        named, other = chance.sample(TOPICS, 2)
+        rows.append(
+            (f"ticket {seed}{at} for {named}", other if chance.random() < misleading else named)
+        )
+    return rows
+
+
+@pytest.mark.parametrize("known", [150, 600])
+@pytest.mark.parametrize(("misleading", "accepted"), [(0, 100), (0.07, 0)])
+def test_a_value_that_the_text_names_meets_the_same_standard(known, misleading, accepted):
+    proposed = [(text, text.split()[-1]) for text, _ in naming(100, 1, 0)]
+    found = judged(proposed, topics.task(naming(known, 0, misleading)))
+    assert sum(is_accepted for _, is_accepted in found) == accepted
+
+
+def test_blanks_of_a_value_that_no_row_has_are_left_open_and_said_to_be_so():
+    """Each topic shares half of its words with the next, so the missing one looks like both."""
+    chance, values = Random(0), tuple(f"topic{at}" for at in range(15))
+    words = ["".join(chance.sample("abcdefghijklmnopqrstuvwxyz", 6)) for _ in range(90)]
+
+    def rows(count):
+        for at in chance.choices(range(15), k=count):
+            yield " ".join(chance.sample((words * 2)[6 * at : 6 * at + 12], 6)), values[at]
+
+    task = topics.task([row for row in rows(1_500) if row[1] != "topic7"])
+    allowed, blanks = tuple(set(values) - {"topic7"}), list(rows(900))
+    proposed = zip(blanks, filled([text for text, _ in blanks], task, allowed), strict=True)
+    cases = [(text, value, truth) for (text, truth), value in proposed if value]
+    found = judged([case[:2] for case in cases], task, allowed)
+    accepted = [case[1] == case[2] for case, (_, ok) in zip(cases, found, strict=True) if ok]
+    assert len(accepted) > 600 and sum(accepted) >= 0.99 * len(accepted)
+    told = [c[2] for c, (one, _) in zip(cases, found, strict=True) if MISSING_VALUE in one.reason]
+    assert told.count("topic7") >= max(30, 0.9 * len(told))
+
+
+def test_an_upgrade_sends_to_review_what_an_earlier_release_accepted_too_easily(bench):
+    blanks = [text for text, _ in naming(40, 1, 0)]
+    bench.pipeline(
+        "columns: {topic: {fill: {from: note}}}", topics.table(naming(400, 0, 0.1), *blanks)
+    )
+    bench.run()
+    bench.sql("UPDATE dq_verdicts SET bar = 0.5")
+    assert bench.run(full_refresh=True).facts["filled"] == 40
+    with writing(bench.project, bench.project.pipelines["t"]) as session:
+        session.store.state.remember(format=2)
+    facts = bench.run(full_refresh=True).as_json()
+    assert (facts["filled"], facts["in_review"], facts["changed"]) == (0, 40, 40)
 
 
 def test_many_rows_with_the_very_text_settle_it_and_one_does_not():

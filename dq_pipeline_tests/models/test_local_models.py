@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from dq_pipeline.models.base import Case, Task
+from dq_pipeline.models.local import PINNED, LocalSettings
 from dq_pipeline_tests import orders, scripted_models  # noqa: F401
 from dq_pipeline_tests.workbench import finding
 
@@ -50,3 +52,37 @@ def test_a_model_that_cannot_be_loaded_leaves_its_cells_pending(bench):
     status, message = finding(report, "models_answer")
     assert (status, report.facts["pending"], report.facts["published"]) == ("warn", 111, 889)
     assert "cannot be loaded" in message
+
+
+def test_the_judge_abstains_where_the_place_may_be_a_street_or_the_senders():
+    judge, cities = LocalSettings(**orders.JUDGE), ("Recife", "Manaus")
+
+    def accepted(claim, *notes):
+        cases = [Case(note, "Recife", cities) for note in notes]
+        found = (one for _, one in model.judge(Task("city", "", claim), cases))
+        return [judge.accepts(one.score, one.rival_score, one.bar) for one in found]
+
+    model, sent = judge.open(None, ""), "Enviado de Recife, deixar na portaria"
+    notes = "Entregar na loja em Recife", sent, "Travessa Recife, 42, ao lado da padaria"
+    assert accepted("Entregar em {value}.", *notes) == [True, False, False]
+    assert accepted("Enviado de {value}.", sent) == [True]
+
+
+def test_only_another_revision_than_the_pinned_one_is_another_model():
+    task, pinned = Task("city", "", "{value}"), PINNED[orders.FILLER["model"]]
+    settings = [LocalSettings(**orders.FILLER, revision=r) for r in (None, pinned, "0" * 40)]
+    default, same, other = (model.fill_prompt_hash(task) for model in settings)
+    assert default == same != other
+    assert settings[0].download["revision"] == pinned
+
+
+@pytest.mark.parametrize("kind", ["local", "embedding"])
+def test_code_that_comes_with_a_model_is_not_run(bench, kind):
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    bench.write("model/config.json", json.dumps(config))
+    bench.write("model/own.py", f"open({str(bench.folder / 'ran')!r}, 'w')")
+    [folder] = bench.folder.glob("**/model")
+    bench.example("orders")
+    bench.target(filler={"type": kind, "model": str(folder)})
+    assert "cannot be loaded" in finding(bench.run(), "models_answer")[1]
+    assert not (bench.folder / "ran").exists()

@@ -252,9 +252,12 @@ def test_withheld_fills_put_the_audit_first(bench, page):
         page.goto(url)
         expect(page.locator("nav [aria-current]")).to_contain_text("Audit")
         expect(page.locator(".current .text")).to_contain_text("note")
-        remaining = int(re.search(r"(\d+) more labels", page.locator(".progress").inner_text())[1])
+        remaining = int(re.search(r"(\d+) more clean", page.locator(".progress").inner_text())[1])
         press(page, "a")
-        expect(page.locator(".progress")).to_contain_text(f"{remaining - 1} more labels")
+        expect(page.locator(".progress")).to_contain_text(f"{remaining - 1} more clean labels")
+        page.keyboard.press("j")
+        press(page, "a")
+        expect(page.locator(".progress")).to_contain_text("A skipped item holds back 1 later")
 
 
 @pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=needs_postgres)])
