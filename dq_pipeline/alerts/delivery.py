@@ -26,6 +26,7 @@ _TYPES = {
     "resolved": NotifyType.SUCCESS,
     "test": NotifyType.INFO,
 }
+_SECONDS_FOR_AN_ANSWER = 18
 _LOGGERS_THAT_QUOTE_URLS = ("apprise", "urllib3.connection", "urllib3.connectionpool")
 _withheld: ContextVar[list[str] | None] = ContextVar("withheld", default=None)
 
@@ -52,6 +53,9 @@ def service_at(url: SecretStr) -> NotifyBase:
 
 def send(url: SecretStr, message: Message) -> None:
     service = service_at(url)
+    # A slow answer counts as none, and the message would then be sent at every tick.
+    if service.socket_read_timeout == NotifyBase.socket_read_timeout:
+        service.socket_read_timeout = _SECONDS_FOR_AN_ANSWER
     # A message that is too long would be refused for ever.
     if service.overflow_mode == OverflowMode.UPSTREAM:
         service.overflow_mode = OverflowMode.TRUNCATE

@@ -10,8 +10,12 @@ from pydantic import BaseModel
 
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.limits import utc_time
+from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import Result, worst_first
+from dq_pipeline.checks.sensitive import WITHHELD, may_show
 from dq_pipeline.config.errors import DqError, causes
+from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import name_key
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import BrokenPipeline, Project, text_version
 from dq_pipeline.project.schedule import cron_entries, ticks
@@ -58,6 +62,12 @@ class Problem(BaseModel):
     file: str | None = None
     group: str | None = None
     rows: list[str] = []
+    column: str | None = None
+    """The column that its check is listed under."""
+    missing: list[str] = []
+    """The columns that a file lacks."""
+    segment: str | None = None
+    """The fingerprint of the segment in which it is concentrated."""
     is_past: bool = False
     """True for a partition's warning once later partitions have run. It no longer alerts."""
 
@@ -68,6 +78,12 @@ class Problem(BaseModel):
     @property
     def finding(self) -> str:
         return self.detail or self.summary
+
+    @property
+    def description(self) -> str:
+        """The finding, after its group."""
+        is_named = self.group is None or self.finding.startswith(f"{self.group}: ")
+        return self.finding if is_named else f"{self.group}: {self.finding}"
 
     @classmethod
     def of_check(cls, check: Check, result: Result) -> "Problem":
@@ -92,6 +108,9 @@ class Problem(BaseModel):
             file=file,
             group=None if result.group == file else result.group,
             rows=[row[:_LONGEST_ROW] for row in rows],
+            column=check.subject,
+            missing=list(result.columns),
+            segment=fingerprint(result.cause) if result.cause else None,
         )
 
     @classmethod
@@ -134,6 +153,8 @@ class StepOutcome:
     role: Role
     builds: bool
     """False if the step was asked to run checks only."""
+    is_first: bool = False
+    """Whether it is the step that reads the source."""
     results: list[Result] = field(default_factory=list)
     finished: bool = False
     failure: Problem | None = None
@@ -146,6 +167,11 @@ class StepOutcome:
     @property
     def reached_end(self) -> bool:
         return self.role == "end" and self.builds and self.finished
+
+
+def _in_time(partition: str) -> str:
+    """Keys sort by time, but for that of the rows from before the first partition."""
+    return partition if partition[:1].isdecimal() else ""
 
 
 class Health(BaseModel):
@@ -166,11 +192,14 @@ class Health(BaseModel):
     """The next run is due at the schedule's first time after this timestamp."""
     bytes_scanned: int = 0
     tokens: int = 0
+    owner: str | None = None
+    """As the file last had it when it loaded."""
+    sensitive: list[str] = []
+    """The columns whose cells the problems are known not to quote."""
 
     def worst_first(self) -> list[Problem]:
-        return sorted(
-            self.problems.values(), key=lambda problem: (not problem.stops, problem.severity)
-        )
+        """Among equals, the newest first."""
+        return sorted(self.problems.values(), key=lambda p: (not p.stops, p.severity, -p.since))
 
     def incident(self, pipeline: Pipeline | None) -> list[Problem]:
         """The problems that people are alerted to, worst first."""
@@ -193,9 +222,15 @@ class Health(BaseModel):
         self.last_run, self.run_id, self.run_is_explained = at, run_id, False
         self.bytes_scanned = sum(step.bytes_scanned for step in steps)
         self.tokens = sum(step.tokens for step in steps)
-        before, stops = dict(self.problems), self._run_stoppers
+        before, stops, due_from = dict(self.problems), self._run_stoppers, self.due_from
+        is_whole = any(step.is_first and step.builds for step in steps)
         for step in steps:
             self._after_step(pipeline, step, at)
+        if not is_whole:  # Without the source, a run says nothing of these.
+            self.due_from = due_from
+            self.problems |= {s: before[s] for s in before.keys() & {RUN, SCHEDULE}}
+        else:
+            self._retire_warnings(steps)
         if pipeline.publishes and self.last_publish != at and not self._run_stoppers:
             self._keep_until_published(pipeline, before.values())
         for subject, problem in self.problems.items():
@@ -227,6 +262,8 @@ class Health(BaseModel):
                 problem.ends_on_publish = True
             elif step_is_gone or (problem.check and problem.check not in checks):
                 del self.problems[subject]
+        self._hide(pipeline)
+        self.owner = pipeline.owner
         if (crons := list(cron_entries(pipeline.schedule))) != self.schedule:
             self.schedule = crons
             self._was_attempted(now)
@@ -262,6 +299,17 @@ class Health(BaseModel):
     def forget(self, problems: Iterable[Problem]) -> None:
         for problem in list(problems):
             del self.problems[problem.subject]
+
+    def _hide(self, pipeline: Pipeline) -> None:
+        """Drop what the problems quote of columns that have become sensitive."""
+        if new := {name_key(name) for name in {*pipeline.sensitive} - {*self.sensitive}}:
+            checks = {check.name: check for check in pipeline.all_checks}
+            for problem in self.problems.values():
+                problem.rows, check = [], checks.get(problem.check or "")
+                if check is None or may_show(check, problem.finding, new):
+                    problem.detail, problem.group = "", None
+                    problem.summary = WITHHELD if isinstance(check, Measure) else problem.summary
+        self.sensitive = list(pipeline.sensitive)
 
     def _keep_open(self, problem: Problem, at: float) -> None:
         """Store the problem. If its subject already has one, keep that one's start time."""
@@ -333,6 +381,19 @@ class Health(BaseModel):
         blocking = (self.problems.get(c.name) for c in pipeline.checks_of("table") if c.block)
         return any(problem and problem.severity == "fail" for problem in blocking)
 
+    def _retire_warnings(self, steps: Sequence[StepOutcome]) -> None:
+        """A partition's warning stops alerting once its check has judged a later partition."""
+        latest: dict[str, str] = {}
+        for result in (result for step in steps for result in step.results):
+            if result.partition and (result.status != "skipped" or result.rows == 0):
+                latest[result.check] = max(latest.get(result.check, ""), _in_time(result.partition))
+        for check, last in latest.items():
+            own = (p for p in self.problems.values() if (p.check, p.severity) == (check, "warn"))
+            past = [p for p in own if p.partition and _in_time(p.partition) < last]
+            for warning in past:
+                warning.is_past, warning.rows = True, []
+            self.forget(past[:-_PAST_WARNINGS_KEPT])
+
     def _after_check(self, pipeline: Pipeline, check: Check, results: Sequence[Result]) -> None:
         unit = pipeline.unit_of(check)
         by_partition: dict[str | None, list[Result]] = defaultdict(list)
@@ -348,14 +409,6 @@ class Health(BaseModel):
             for problem in earlier
             if unit != "partition" or problem.partition in (None, *by_partition)
         )
-        warnings = [
-            problem
-            for problem in earlier
-            if problem.subject in self.problems and problem.severity == "warn"
-        ]
-        for warning in warnings:
-            warning.is_past, warning.rows = True, []
-        self.forget(warnings[:-_PAST_WARNINGS_KEPT])
         for at, result in enumerate(worst_first(r for r in results if not r.passed)):
             problem = Problem.of_check(check, result)
             problem.rows = problem.rows if at < _PROBLEMS_WITH_ROWS else []

@@ -2,12 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 from uuid import uuid4
 
 from pydantic import BaseModel
 
+from dq_pipeline.alerts.entries import Entry, entries
 from dq_pipeline.alerts.health import Health, Problem
 from dq_pipeline.checks.limits import utc_time
 from dq_pipeline.checks.row_rule import RowRule
@@ -36,6 +37,8 @@ class MessageWriter:
     def __init__(self, project: Project, destination: Destination) -> None:
         self._project = project
         self._destination = destination
+        self.owners: dict[str, str | None] = {}
+        """Those that were recorded, for pipelines whose file no longer tells."""
 
     def trouble(
         self,
@@ -47,6 +50,7 @@ class MessageWriter:
     ) -> Message:
         """Write the message for an open incident. `problems` has the worst first."""
         worst = problems[0]
+        now_failing = {problem.subject for problem in problems if problem.severity == "fail"}
         lines = [
             *self._heading(
                 name, next((problem.run_id for problem in problems if problem.run_id), None)
@@ -55,20 +59,16 @@ class MessageWriter:
         if worst.stops and self._publishes(name):
             since = min(problem.since for problem in problems if problem.stops)
             lines.append(f"Not publishing since {utc_time(since)}.")
-        elif (was_stopped or change == "improved") and self._publishes(name):
+        elif (was_stopped or _failing(before) - now_failing) and self._publishes(name):
             lines.append("It publishes again." if was_stopped else "It is publishing.")
-        for problem in problems[:_PROBLEMS_SHOWN]:
-            lines += self._lines(name, problem)
-        if others := [problem.subject for problem in problems[_PROBLEMS_SHOWN:]]:
+        found = entries(sorted(problems, key=lambda p: (not p.stops, p.subject in before)))
+        for entry in found[:_PROBLEMS_SHOWN]:
+            lines += self._lines(name, entry)
+        if others := [p.subject for lead, rest in found[_PROBLEMS_SHOWN:] for p in (lead, *rest)]:
             lines.append(f"Also open ({len(others):,}): {plain(', '.join(others))}")
-        failing = {problem.subject for problem in problems if problem.severity == "fail"}
-        if over := [
-            subject
-            for subject, level in before.items()
-            if level == "fail" and subject not in failing
-        ]:
+        if over := [subject for subject in before if subject in _failing(before) - now_failing]:
             lines.append(f"No longer failing: {plain(', '.join(over))}")
-        title = f"[{change}] {self._name(name)} {'fails' if failing else 'warns'}"
+        title = f"[{change}] {self._name(name)} {'fails' if now_failing else 'warns'}"
         return Message(title=title, body="\n".join(lines), level=worst.severity, pipeline=name)
 
     def recovery(self, name: str, health: Health | None, before: Mapping[str, Severity]) -> Message:
@@ -82,6 +82,15 @@ class MessageWriter:
         title = f"[resolved] {self._name(name)}"
         return Message(title=title, body="\n".join(lines), level="resolved", pipeline=name)
 
+    def gone(self, name: str, heir: str, still_open: Mapping[str, Severity]) -> Message:
+        lines = [
+            *self._heading(heir, None),
+            f"Its file now says `name: {heir}`, so it no longer runs. If that is a typo, mend it.",
+            f"Still open: {plain(', '.join(still_open))}",
+        ]
+        title = f"[gone] {self._name(name)}"
+        return Message(title=title, body="\n".join(lines), level="fail", pipeline=name)
+
     def _name(self, name: str) -> str:
         return f"{name} ({self._project.target_name})"
 
@@ -91,15 +100,18 @@ class MessageWriter:
 
     def _heading(self, name: str, run_id: str | None) -> Iterator[str]:
         """Yield the owner and the link, which go first because services cut from the end."""
-        if owner := self._project.owner_of(name):
+        if owner := self._project.owner_of(name) or self.owners.get(name):
             yield f"Owner: {owner}"
         runs = f"{self._project.target.dagster_url.rstrip('/')}/runs"
         yield f"Run: {runs}/{run_id}" if run_id else f"Runs: {runs}"
 
-    def _lines(self, name: str, problem: Problem) -> Iterator[str]:
-        with_cells = self._destination.row_data
+    def _lines(self, name: str, entry: Entry) -> Iterator[str]:
+        with_cells, problem = self._destination.row_data, entry.lead
         text = problem.finding if with_cells else problem.summary
         yield f"{problem.severity.upper()} {plain(problem.subject)}: {plain(text)}"
+        if entry.others:
+            same = (f"{other.severity.upper()} {other.subject}" for other in entry.others)
+            yield f"  Same cause: {plain(', '.join(same))}"
         if problem.group is not None:
             yield f"  Worst group: {plain(problem.group)}"
         if with_cells:
@@ -134,6 +146,9 @@ class Incident(BaseModel):
     told: dict[str, Severity] = {}
     """The worst severity that was sent for each cause since the cooldown last ran out."""
     told_at: float
+    file: str | None = None
+    """The pipeline's file. If that comes to name another pipeline, a typo may have hidden this."""
+    is_gone: bool = False
 
 
 class DestinationState(BaseModel):
@@ -167,6 +182,7 @@ class Incidents:
 
     def follow(self, name: str, health: Health, at: float, *, is_news: bool = True) -> None:
         """Queue a message if the last one no longer describes the pipeline's health."""
+        self._writer.owners[name] = health.owner
         everything = health.incident(self._project.pipelines.get(name))
         problems = [
             problem
@@ -192,13 +208,26 @@ class Incidents:
             failed = {cause: level for cause, level in told.items() if level == "fail"}
             incident.told, incident.told_at = told | _causes(problems) | failed, at
         incident.open = {problem.subject: problem.severity for problem in problems}
-        incident.is_stopped = problems[0].stops
+        incident.is_stopped, incident.is_gone = problems[0].stops, False
+        if pipeline := self._project.pipelines.get(name):
+            incident.file = str(pipeline.path)
 
-    def close_removed(self) -> None:
-        """Resolve the incidents of pipelines that are gone, or no longer sent here."""
+    def close_removed(self, published: Collection[str]) -> None:
+        """Resolve the incidents of pipelines that are gone, or no longer sent here.
+
+        One whose file has another name now stays open until that pipeline is among the `published`.
+        """
         project = self._project
+        names = {str(pipeline.path): name for name, pipeline in project.pipelines.items()}
+        names |= {str(broken.path): name for name, broken in project.broken.items()}
         for name in self._state.incidents.keys() - set(self.pipelines):
-            if project.knows_all_names or name in project.names:
+            incident = self._state.incidents[name]
+            heir = None if name in project.names else names.get(incident.file or "")
+            if heir and heir not in published and project.knows_all_names:
+                if not incident.is_gone:
+                    self._send(self._writer.gone(name, heir, incident.open), incident)
+                incident.is_gone = True
+            elif project.knows_all_names or name in project.names:
                 self._resolve(name, None)
 
     def _change(
@@ -214,13 +243,16 @@ class Incidents:
         )
         if (failing and not failed) or (worst.stops and not incident.is_stopped):
             return "worsened"
+        better: Change = "improved"
+        if any(problem.subject not in incident.open for problem in problems):
+            better = "changed"
         if failed and not failing:
-            return "improved"
+            return better
         if is_untold:
             return "worsened"
         if failing != failed:
             resumed = incident.is_stopped and not worst.stops
-            return "improved" if failing < failed or resumed else "changed"
+            return better if failing < failed or resumed else "changed"
         cooldown = self._destination.cooldown.total_seconds()
         silence = cooldown if is_news else max(cooldown, _LEAST_SILENCE_WITHOUT_A_RUN)
         return "still open" if at - incident.told_at >= silence else None

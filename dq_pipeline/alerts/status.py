@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from dq_pipeline.alerts.entries import entries, first_few
 from dq_pipeline.alerts.health import FILE, Health, Problem
 from dq_pipeline.checks.limits import utc_time
 
 State = Literal["broken", "stopped", "failing", "warning", "not run", "ok"]
 """Worst first."""
 COLUMNS = ("pipeline", "state", "since", "owner", "incident", "held", "last run", "last publish")
-_SUBJECTS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,12 @@ class PipelineStatus:
         """Return the cells that people see under `COLUMNS`."""
         times = self.since, self.health.last_run, self._last_publish
         since, last_run, last_publish = (utc_time(time) if time else None for time in times)
-        held = _first_few([line.rpartition(": ")[0] for line in self.health.held])
-        incident = _first_few([problem.subject for problem in self.incident])
+        held = first_few([line.rpartition(": ")[0] for line in self.health.held])
+        incident = first_few([entry.lead.subject for entry in entries(self.incident)])
         return self.pipeline, self.state, since, self.owner, incident, held, last_run, last_publish
 
     def as_json(self) -> dict[str, Any]:
+        leads = {p.subject: lead.subject for lead, rest in entries(self.problems) for p in rest}
         problems = [
             {
                 "subject": problem.subject,
@@ -56,6 +57,8 @@ class PipelineStatus:
                 "finding": problem.finding,
                 "alerted": problem in self.incident,
                 "run_id": problem.run_id,
+                "group": problem.group,
+                "same_cause_as": leads.get(problem.subject),
             }
             for problem in self.problems
         ]
@@ -80,11 +83,6 @@ class PipelineStatus:
         problems = self.problems
         kinds = [(problem.stops, problem.severity) for problem in problems]
         return [problem for problem, kind in zip(problems, kinds, strict=True) if kind == kinds[0]]
-
-
-def _first_few(names: list[str]) -> str | None:
-    more = f" and {len(names) - _SUBJECTS_SHOWN:,} more" if len(names) > _SUBJECTS_SHOWN else ""
-    return ", ".join(names[:_SUBJECTS_SHOWN]) + more or None
 
 
 def _iso(timestamp: float | None) -> str | None:

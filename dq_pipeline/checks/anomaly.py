@@ -92,10 +92,12 @@ class Expectation(NamedTuple):
         return max(self.centre - reach, self.lowest), self.centre + reach
 
 
-def expectations(history: Sequence[Point], at: datetime, counts: bool) -> list[Expectation | None]:
+def expectations(
+    history: Sequence[Point], at: datetime, counts: bool, whole: bool = True
+) -> list[Expectation | None]:
     """Return what was expected of each point, and then of `at`. The first two are None."""
     times = [*(point.at for point in history), at]
-    baseline = _Baseline(times, [point.value for point in history], counts)
+    baseline = _Baseline(times, [point.value for point in history], counts, whole)
     expected = baseline.replay()
     last = expected[-1]
     # Until a weekly rhythm can be learnt, what happened a week ago is not a surprise.
@@ -111,7 +113,9 @@ def expectations(history: Sequence[Point], at: datetime, counts: bool) -> list[E
 class _Baseline:
     """Learns what is normal for a series by forecasting each of its points in turn."""
 
-    def __init__(self, times: list[datetime], values: list[float], counts: bool) -> None:
+    def __init__(
+        self, times: list[datetime], values: list[float], counts: bool, whole: bool
+    ) -> None:
         self.values, self.counts = values, counts
         self.gap = timedelta(seconds=median((b - a).total_seconds() for a, b in pairwise(times)))
         hourly = timedelta(minutes=30) <= self.gap < timedelta(hours=12)
@@ -119,7 +123,7 @@ class _Baseline:
         self.method: Method = best_method(times, values, self.recent)
         self.steps = self.method.shape == "step"
         self.lasting = 3 if self.steps else timedelta(days=3) // self.gap + 1 if hourly else 7
-        self.whole = all(float(value).is_integer() for value in values)
+        self.whole = whole and all(float(value).is_integer() for value in values)
         self.positive = min(values) >= 0
         self.typical = fmean(sorted(abs(values[at]) for at in self.recent)[:-1])
         self.normal = list(values)

@@ -73,8 +73,9 @@ class ColumnsPresent(Check):
         lacking = {
             header: self._lacking(header) for header in {event.header for event in load_events}
         }
+        headers = [json.loads(header or "[]") for header in lacking]
         problems = [
-            f"{event.file} has no column '{name}'. {_IF_INTENDED}"
+            f"{event.file} has no column '{name}'. {self._advice(name, event.header, headers)}"
             for event in load_events
             for name in lacking[event.header]
         ]
@@ -84,7 +85,21 @@ class ColumnsPresent(Check):
             alike = get_close_matches(name_key(name), seen - listed, n=1, cutoff=0.8)
             if alike and seen.isdisjoint(map(name_key, headers)):
                 problems.append(f"No file has the optional column '{name}'. Is it '{alike[0]}'?")
-        return listing(problems, "warn", "no file lacks a listed column")
+        result = listing(problems, "warn", "no file lacks a listed column")
+        return replace(result, columns=sorted({name for own in lacking.values() for name in own}))
+
+    def _advice(self, name: str, header: str | None, others: Sequence[list[str]]) -> str:
+        """The new header is likely spelt like the old one, in its place, or the only new one."""
+        own, known = json.loads(header or "[]"), set(map(name_key, self.required[name]))
+        listed = {name_key(h) for hs in (self.required | self.optional).values() for h in hs}
+        before = next((h for h in others if known & set(map(name_key, h))), [])
+        new = [h for h in own if name_key(h) not in {*listed, *map(name_key, before)}]
+        in_place = [h for h, was in zip(own, before, strict=False) if name_key(was) in known]
+        likely = get_close_matches(name, new, n=1, cutoff=0.7) or [h for h in in_place if h in new]
+        if not (likely := likely or (new if before and len(new) == 1 else [])):
+            return _IF_INTENDED
+        also = json.dumps([*self.required[name][1:], likely[0]], ensure_ascii=False)
+        return f"It seems to be called '{likely[0]}' now. If so, add `also_named: {also}` to it."
 
     def _lacking(self, header: str | None) -> list[str]:
         present = set(map(name_key, json.loads(header or "[]")))

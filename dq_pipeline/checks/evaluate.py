@@ -93,10 +93,16 @@ def failing_rows(
 ) -> exp.Select:
     conditions = [scope.within(check.broken(scope))]
     if group is not None and scope.by:
-        conditions.append(sql("$label = $group", label=_group_label(scope), group=group))
+        conditions.append(is_in_group(scope, group))
     rows = rows_where(scope.scanned, all_of(conditions), names)
     order = [name for name in ("_file", "_line", "_row") if name in scope.relation.columns]
     return rows.order_by(*(column(name) for name in order), copy=False) if order else rows
+
+
+def is_in_group(scope: Scope, group: str | None) -> Sql:
+    if group is None or not scope.by:
+        return sql("TRUE")
+    return sql("$label = $group", label=_group_label(scope), group=group)
 
 
 def _group_label(scope: Scope) -> Sql:

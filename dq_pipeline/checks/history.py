@@ -31,6 +31,7 @@ class Evaluation(NamedTuple):
 HISTORY = Ledger(
     "quality_results", Evaluation, UserText(messages=["message"], labels=["group_value"])
 )
+_SENSITIVE = "sensitive since"
 _LOOK_BACK = timedelta(days=400)
 _MOST_READ = 200_000
 
@@ -58,6 +59,19 @@ def record(
         for result in results
     ]
     store.append(HISTORY, evaluations)
+
+
+def note_sensitive(store: Store, names: Collection[str], now: datetime) -> None:
+    if not (names and hidden_since(store, names)):
+        store.state.note(_SENSITIVE, [sorted(names), now.isoformat()] if names else None)
+    elif (noted := store.state.recall(_SENSITIVE))[0] != sorted(names):
+        store.state.note(_SENSITIVE, [sorted(names), noted[1]])
+
+
+def hidden_since(store: Store, names: Collection[str]) -> datetime | None:
+    """From when evaluations have kept the cells of all these columns out of their messages."""
+    hidden, since = store.state.recall(_SENSITIVE) or ((), None)
+    return datetime.fromisoformat(since) if since and set(names) <= set(hidden) else None
 
 
 def prune(store: Store, now: datetime, keep: timedelta) -> None:

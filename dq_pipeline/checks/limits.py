@@ -40,10 +40,10 @@ def rounded(value: Number) -> float:
 
 
 def percentage(share: Number) -> float:
-    """Round to a tenth of a percent, or finer if "a few" would read 0 or "nearly all" 100."""
+    """Round to a tenth of a percent. Within one percent of none or all, keep two digits."""
     exact = 100 * float(share)
     gap = min(abs(exact), abs(100 - exact))
-    return round(exact, -math.floor(math.log10(gap)) if 0 < gap < 0.1 else 1)
+    return round(exact, 1 - math.floor(math.log10(gap)) if 0 < gap < 1 else 1)
 
 
 def percent(share: Number) -> str:

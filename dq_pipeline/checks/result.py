@@ -11,6 +11,8 @@ _WORST_FIRST = ("error", "fail", "warn", "pass", "measured", "skipped")
 NEEDS_ATTENTION = ("error", "fail", "warn", "skipped", "pass", "measured")
 """The order in which people are shown statuses."""
 NOT_EVALUATED = "could not be evaluated; the run has the error"
+MOSTLY = "Mostly where"
+"""Opens a finding's cause, which may quote any column."""
 
 
 class Examples(NamedTuple):
@@ -56,6 +58,12 @@ class Result:
     examples: Examples | None = None
     query: str | None = None
     """SQL that gives the failing rows, or shows how the check came to its number."""
+    value_count: int | None = None
+    """How many cells a sum or a mean of a sensitive column has."""
+    cause: str = ""
+    """The segment in which the failures are concentrated. It quotes cells."""
+    columns: Sequence[str] = ()
+    """The columns that are missing, and so explain the findings on them."""
 
     @property
     def message(self) -> str:
@@ -65,8 +73,9 @@ class Result:
 
     @property
     def description(self) -> str:
-        """The message, after its partition."""
-        return ": ".join(filter(None, [self.partition, self.message]))
+        """The finding, after its partition, delivery and group."""
+        places = [self.partition, self.delivery if self.group is None else self.group]
+        return ": ".join(filter(None, [*places, self.detail or self.summary]))
 
     @property
     def label(self) -> str:

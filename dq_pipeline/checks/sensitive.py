@@ -3,16 +3,20 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 from dq_pipeline.checks.base import Check
-from dq_pipeline.checks.result import Result
+from dq_pipeline.checks.result import MOSTLY, Result
 from dq_pipeline.config.errors import DqError, causes
 from dq_pipeline.config.names import name_key
 from dq_pipeline.sources.formats.sheet import UnreadableFile
 from dq_pipeline.warehouse.base import WarehouseError
 
 HIDDEN = "(sensitive)"
+WITHHELD = "the finding is not shown, as it may quote a column that is now sensitive"
+_FEWEST_VALUES = 5
+"""A sum or a mean of fewer cells is as good as a cell."""
 _QUOTATION = re.compile(r"""(?<!\w)['"]|(?<=[Vv]alue)[: ]|\nDETAIL""")
 
 
@@ -48,7 +52,7 @@ def without_sensitive(check: Check, result: Result, sensitive: Collection[str]) 
     if not sensitive:
         return result
     is_read = reads_any(check, sensitive)
-    if is_read and check.gives_a_cell:
+    if is_read and (check.gives_a_cell or (result.value_count or inf) < _FEWEST_VALUES):
         outcome = "is not shown" if result.passed else "breaks its limit"
         return Result(result.status, f"{check.label} {outcome}", rows=result.rows)
     # A check of the whole table, such as `files_readable`, may quote any column.
@@ -57,6 +61,13 @@ def without_sensitive(check: Check, result: Result, sensitive: Collection[str]) 
         result = replace(result, summary=result.summary + where, detail="")
     chart = {key: part for key, part in result.chart.items() if key != "shares" or not is_read}
     return replace(result, chart=chart)
+
+
+def may_show(check: Check, finding: str, sensitive: Collection[str]) -> bool:
+    """Whether a finding from before these columns were sensitive may have one of their cells."""
+    cause = finding.partition(MOSTLY)[2]
+    is_of_table = not check.subject and "'" in finding
+    return is_of_table or reads_any(check, sensitive) or mentions([cause, *check.by], sensitive)
 
 
 def without_quoted_cells(error: BaseException) -> str:

@@ -36,6 +36,8 @@ class Series:
     age: bool = False
     """Whether the values are ages, which can be too high but never too low."""
     needed: int = SHORTEST_HISTORY
+    may_be_whole: bool = True
+    """False for a mean, which can move by less than one though it has been whole so far."""
 
     @property
     def is_short(self) -> bool:
@@ -66,7 +68,8 @@ class Series:
     def _expected(self) -> list[Expectation | None]:
         if self.is_short:
             return [None] * len(self.points)
-        return expectations(self.points[:-1], self.points[-1].at, self.counts)
+        whole = self.may_be_whole and all(float(point.value).is_integer() for point in self.points)
+        return expectations(self.points[:-1], self.points[-1].at, self.counts, whole)
 
 
 class RecordedRuns:

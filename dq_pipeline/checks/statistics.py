@@ -6,9 +6,13 @@ from typing import ClassVar, Self
 
 from pydantic import Field
 
+from dq_pipeline.checks.base import Figures
 from dq_pipeline.checks.limits import Number, figure, percent
 from dq_pipeline.checks.measure import Measure
+from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Scope
+from dq_pipeline.checks.series import Series
+from dq_pipeline.config.names import name_key
 from dq_pipeline.config.settings import Text
 from dq_pipeline.warehouse.sql import NUMBERS, Sql, cast, sql
 from dq_pipeline.warehouse.text_sql import matches, trimmed
@@ -20,6 +24,16 @@ class _OfNumbers(Measure):
 
     def measure(self, scope: Scope) -> Sql:
         return sql(self.aggregate, x=scope.checked(scope.sample()))
+
+    def figures(self, scope: Scope) -> dict[str, Sql]:
+        if name_key(self.subject or "") not in scope.context.sensitive:
+            return super().figures(scope)
+        return super().figures(scope) | {
+            "values": sql("COUNT($x)", x=scope.checked(scope.sample()))
+        }
+
+    def conclude(self, scope: Scope, figures: Figures) -> Result:
+        return replace(super().conclude(scope, figures), value_count=figures.get("values"))
 
 
 class _Exact(_OfNumbers):
@@ -69,6 +83,10 @@ class Avg(_OfNumbers, name="avg"):
     """The mean of the numbers."""
 
     aggregate = "AVG(CAST($x AS DOUBLE))"  # Snowflake would round an exact type to six places.
+
+    def series(self, scope: Scope, value: float, rows: int | None) -> Series | None:
+        series = super().series(scope, value, rows)
+        return series and replace(series, may_be_whole=False)
 
 
 class Stddev(Measure, name="stddev"):

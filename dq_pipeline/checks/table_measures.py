@@ -19,6 +19,7 @@ from dq_pipeline.checks.series import Series, edges, on_clock
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.settings import Text
 from dq_pipeline.warehouse.sql import Relation, Sql, bucket, column, select, sql
+from dq_pipeline.warehouse.value_sql import rows_before
 
 _HOURS_NEEDED = 48
 
@@ -76,6 +77,8 @@ class RowCount(Measure, name="row_count"):
 
     def _series(self, scope: Scope, first: datetime | None, tested: Point) -> Series:
         starts, history = self._edges(scope)[:-2], []
+        if first is not None and first > starts[0] and scope.group in self._older_groups(scope):
+            first = starts[0]
         # The history starts after the first row's period, which may be partial.
         if first is not None and (since := bisect_left(starts, first)) < len(starts):
             counts, zone = self._counts(scope), scope.context.timezone
@@ -85,6 +88,20 @@ class RowCount(Measure, name="row_count"):
             ]
         needed = _HOURS_NEEDED if self.period == "hour" else SHORTEST_HISTORY
         return Series([*history, tested], counts=True, needed=needed)
+
+    def _older_groups(self, scope: Scope) -> set[str | None]:
+        """The groups that have rows among those which the scope skips."""
+        if not scope.since or scope.scanned is scope.relation:
+            return set()
+        memo, key = scope.context.memo, (self.name, "older", scope.relation.source)
+        if key not in memo:
+            older = rows_before(scope.relation, *scope.since, scope.context.timezone)
+            rows = scope.context.store.warehouse.rows(
+                aggregate(older, scope.groups, [scope.count()])
+            )
+            memo[key] = {_label(group) for *group, count in rows if count}
+        groups: set[str | None] = memo[key]
+        return groups
 
     def _counts(self, scope: Scope) -> dict[tuple[str | None, int], int]:
         """Count the rows by group and period, with one query for all groups."""

@@ -29,7 +29,7 @@ from dq_pipeline.warehouse.sql import (
 from dq_pipeline.warehouse.text_sql import trimmed
 
 ORIGIN: Mapping[str, ColumnType] = {"_row": "text", "_file": "text", "_line": "integer"}
-_PROVENANCE = ("source", "model", "prompt_hash", "judge_score")
+PROVENANCE = ("source", "model", "prompt_hash", "judge_score")
 UPSTREAM = "upstream_"
 
 
@@ -201,7 +201,7 @@ def with_upstream_provenance(
         rules = cleaning.columns.get(field.name) or RepairRules()
         if not (rules.values or rules.compute or rules.has_open_cells or field.name in overlaid):
             continue
-        for suffix in (*_PROVENANCE, "typed"):
+        for suffix in (*PROVENANCE, "typed"):
             theirs = f"{field.name}_{suffix}"
             while (found := find_name(theirs, names)) and found not in cleaning.columns:
                 theirs = renamed[found] = UPSTREAM + theirs
@@ -216,7 +216,7 @@ def with_upstream_provenance(
 def upstream_provenance(fields: Sequence[Field]) -> list[str]:
     """The columns in which other pipelines have said where a row or a cell came from."""
     names = [name_key(field.name) for field in fields]
-    marks = {f"{name}_{suffix}" for name in names for suffix in (*_PROVENANCE, "typed")}
+    marks = {f"{name}_{suffix}" for name in names for suffix in (*PROVENANCE, "typed")}
     return [
         field.name
         for field, name in zip(fields, names, strict=True)
@@ -234,7 +234,7 @@ def traced_columns(
             raise DqError(f"The key column '{part}' is not in the source. {nearest(part, names)}")
     traced = [f for f in fields if f.rules.values or f.name in (*changed, *filled)]
     for field in traced:
-        suffixes = _PROVENANCE if field.name in filled else ("source",)
+        suffixes = PROVENANCE if field.name in filled else ("source",)
         for suffix in (*suffixes, "typed") if field.rules.standardize else suffixes:
             if clash := find_name(f"{field.name}_{suffix}", names):
                 raise DqError(

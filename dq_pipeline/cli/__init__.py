@@ -14,6 +14,7 @@ from dq_pipeline.config.terminal import printable
 _MODULES = {
     "run": ["run"],
     "plan": ["plan"],
+    "why": ["why"],
     "inspecting": ["check", "rows", "explain", "grade"],
     "amending": ["accept", "unload", "retrain"],
     "erase": ["erase"],

@@ -44,6 +44,7 @@ def accept(
         print_json([{"pipeline": chosen.name, "accepted": change} for change in accepted])
     else:
         lines = [f"Accepted: {change}" for change in accepted]
+        lines += [f"The next run takes that in. To start one: dq run {pipeline}"] if lines else []
         say("\n".join(lines) or f"{chosen.name} has nothing to accept.")
 
 

@@ -22,13 +22,14 @@ from dq_pipeline.cli.terminal import (
     project_options,
     say,
 )
-from dq_pipeline.config.errors import ConfigError, DqError, nearest
+from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.fill.grade import CAVEAT, Grade, grades, masked_grades
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.report.ci import CiResults, FailOn, ResultCase
 from dq_pipeline.report.explain import stories_of
 from dq_pipeline.review.service import open_reviews
+from dq_pipeline.run.absences import with_absences
 from dq_pipeline.run.builders import checker_of, filling_of
 from dq_pipeline.run.session import reading, writing
 from dq_pipeline.sources.formats.delimited import write_csv
@@ -74,7 +75,11 @@ def check(
         for pipeline in chosen:
             with reading(project, pipeline, at, partition) as session:
                 checker, by_stage = checker_of(session), pipeline.checks_by_stage.items()
-                results = [r for stage, checks in by_stage for r in checker.check(stage, checks)]
+                results = [
+                    result
+                    for stage, checks in by_stage
+                    for result in with_absences(checker, checks, checker.check(stage, checks))
+                ]
             found[pipeline.name] = results
             ci.add(
                 pipeline.name, (ResultCase.of_result(pipeline.name, result) for result in results)
@@ -135,14 +140,7 @@ def rows(
     """
     project = Project.load(folder, target)
     [chosen] = project.select([pipeline], partitioned=bool(partition))
-    known = {
-        check.name: (stage, check)
-        for stage, checks in chosen.checks_by_stage.items()
-        for check in checks
-    }
-    if check not in known:
-        raise ConfigError(f"{pipeline} has no check '{check}'. {nearest(check, known)}")
-    stage, rule = known[check]
+    stage, rule = chosen.check_named(check)
     if not isinstance(rule, RowRule):
         raise ConfigError(f"{check} judges the table as a whole, so it has no failing rows.")
     if chosen.source.tables and group is None:

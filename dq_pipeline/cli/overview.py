@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from dq_pipeline.alerts.entries import entries
 from dq_pipeline.alerts.status import COLUMNS
 from dq_pipeline.cli.terminal import (
     OUTPUT_FILE,
@@ -53,11 +54,11 @@ def status(
         print_table(COLUMNS, (status.row() for status in statuses))
         for status in (status for status in statuses if status.problems):
             say(f"\n{status.pipeline}")
-            shown = status.problems if pipelines else status.problems[:_PROBLEMS_SHOWN]
-            print_table(
-                ("status", "what", "finding"), ((p.severity, p.subject, p.finding) for p in shown)
-            )
-            if more := len(status.problems) - len(shown):
+            found = entries(status.problems)
+            shown = found if pipelines else found[:_PROBLEMS_SHOWN]
+            lines = ((entry.severity, entry.subject, entry.lead.description) for entry in shown)
+            print_table(("status", "what", "finding"), lines)
+            if more := len(found) - len(shown):
                 say(f"  … and {more:,} more: dq status {status.pipeline}")
     if any(problem.severity == "fail" for status in statuses for problem in status.problems):
         raise SystemExit(1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +26,7 @@ from dq_pipeline.clean.layout import ORIGIN, headers_of, under_published_names
 from dq_pipeline.config.errors import ConfigError, DqError, nearest
 from dq_pipeline.config.names import find_name
 from dq_pipeline.config.yaml_file import SettingsDict, YamlFile
-from dq_pipeline.frames.result import FrameResult, frame_of
+from dq_pipeline.frames.result import Frame, FrameResult, frame_of
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.plugins import Plugins, load_plugins
 from dq_pipeline.project.project import PROJECT_FILE, Project, ProjectFile, read_project_file
@@ -42,6 +42,7 @@ from dq_pipeline.state.records import Stage
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.duckdb import InMemory
 from dq_pipeline.warehouse.sql import Relation, cast, column, select, sql
+from dq_pipeline.why.contrast import Contrast, Side, refuse_unexplainable
 
 Rules = Mapping[str, Any] | str | PathLike[str]
 
@@ -142,7 +143,21 @@ def check_frame(given: object, rules: Rules) -> FrameResult:
     with InMemory() as warehouse:
         checking = _FrameChecking(pipeline, warehouse, frame.to_arrow())
         results = list(checking.results())
-    return FrameResult(pipeline.name, results, frame, checking.positions)
+    why = partial(_why, pipeline, frame)
+    return FrameResult(pipeline.name, results, frame, checking.positions, why)
+
+
+def _why(pipeline: Pipeline, frame: Frame, name: str, before: object) -> list[dict[str, Any]]:
+    stage, check = pipeline.check_named(name)
+    refuse_unexplainable(check, pipeline.sensitive_names)
+    with InMemory() as warehouse:
+        frames = {"main": frame, **({} if before is None else {"earlier": frame_of(before)})}
+        sides = [
+            _FrameChecking(pipeline, warehouse, own.to_arrow(), schema).side(stage, check)
+            for schema, own in frames.items()
+        ]
+        contrast = Contrast(check, sides[0], next(iter(sides[1:]), None))
+        return [segment.as_json() for segment in contrast.segments()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,8 +167,8 @@ class _FrameSession(Session):
     rows: pa.Table
 
     @classmethod
-    def of(cls, pipeline: Pipeline, warehouse: InMemory, rows: pa.Table) -> Self:
-        store = Store(warehouse, "main", pipeline.name, "", column_names=pipeline.column_names)
+    def of(cls, pipeline: Pipeline, warehouse: InMemory, rows: pa.Table, schema: str) -> Self:
+        store = Store(warehouse, schema, pipeline.name, "", column_names=pipeline.column_names)
         project = Project(Path(), "frame", Target.model_construct(), {})
         return cls(project, pipeline.model_copy(update={"partitions": None}), store, rows=rows)
 
@@ -167,14 +182,18 @@ class _FrameSession(Session):
 
 
 class _FrameChecking:
-    def __init__(self, pipeline: Pipeline, warehouse: InMemory, rows: pa.Table) -> None:
+    def __init__(
+        self, pipeline: Pipeline, warehouse: InMemory, rows: pa.Table, schema: str = "main"
+    ) -> None:
+        if schema != "main":
+            warehouse.create_schema(schema)
         self.positions: dict[str, pa.Array] = {}
         """For each row rule that ran, the positions of its failing rows."""
         self._pipeline, self._warehouse = pipeline, warehouse
         for name in pipeline.columns if not pipeline.publishes else ():
             if name in pipeline.may_be_missing and not self._has(name, rows.column_names):
                 rows = rows.append_column(name, pa.nulls(rows.num_rows, pa.string()))
-        self._runner = _FrameSession.of(pipeline, warehouse, rows)
+        self._runner = _FrameSession.of(pipeline, warehouse, rows, schema)
         self._source = self._runner.source
         self._context = context_of_checks(self._runner).with_source(self._source, pipeline)
 
@@ -197,6 +216,11 @@ class _FrameChecking:
                 if reason := reasons[check.name]:
                     yield check.result("skipped", reason)
                 yield from (result for result in results if result.check == check.name)
+
+    def side(self, stage: Stage, check: Check) -> Side:
+        if reason := self._why_skipped(stage, check):
+            raise ConfigError(f"{check.name} gave no verdict: {reason}")
+        return Side(self._scopes(stage, [check])[0][1])
 
     def _has(self, name: str, present: list[str]) -> bool:
         return bool(headers_of(name, self._pipeline.columns[name], present))

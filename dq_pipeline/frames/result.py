@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from html import escape
 from typing import Any
@@ -170,8 +170,14 @@ _COLOURS = {"error": "#d1242f", "fail": "#d1242f", "warn": "#b07800", "pass": "#
 
 class FrameResult:
     def __init__(
-        self, name: str, results: Sequence[Result], frame: Frame, positions: Mapping[str, pa.Array]
+        self,
+        name: str,
+        results: Sequence[Result],
+        frame: Frame,
+        positions: Mapping[str, pa.Array],
+        why: Callable[[str, object], list[dict[str, Any]]],
     ) -> None:
+        self._why = why
         self._name, self._results, self._frame, self._positions = name, results, frame, positions
 
     @property
@@ -194,6 +200,13 @@ class FrameResult:
         if findings[name].status in ("error", "skipped"):
             raise ConfigError(f"{name} gave no verdict: {findings[name].message}")
         raise ConfigError(f"{name} judges the table as a whole, so it has no failing rows.")
+
+    def why(self, name: str, before: object = None) -> list[dict[str, Any]]:
+        """Where a check's failures or its change since the frame `before` are concentrated.
+
+        It gives what `dq why --json` does.
+        """
+        return self._why(name, before)
 
     def __bool__(self) -> bool:
         """Without this method, `assert check(…)` could never fail."""

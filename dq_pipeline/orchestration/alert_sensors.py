@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from dq_pipeline.alerts.incidents import DestinationState, Incidents, Message
 from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.orchestration.records import EventLogRecords, HealthRecord, note_dead_runs
+from dq_pipeline.orchestration.reloading import reload_if_needed
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.target import Destination
 from dq_pipeline.state.ledger import utc_now
@@ -53,7 +54,9 @@ def alert_sensor(loaded: Project, read_again: Callable[[], Project]) -> dg.Senso
             context.log.error("%s", trouble)
             return dg.SkipReason(f"{trouble} {look(loaded, now=time.time(), is_current=False)}")
         summary = look(project, now=time.time(), not_loaded=loaded.broken)
-        return dg.SkipReason(summary + _heartbeat(project, context.log))
+        summary += _heartbeat(project, context.log)
+        reload_if_needed(loaded, project)
+        return dg.SkipReason(summary)
 
     return sensor
 
@@ -141,7 +144,7 @@ class _Channel:
             for name in latest.keys() & set(names) - {record.pipeline for record in unread}:
                 incidents.follow(name, latest[name].health, now, is_news=False)
             if self._records.follows_settings:
-                incidents.close_removed()
+                incidents.close_removed([n for n in latest if latest[n].health.last_publish])
         self._save()
 
     def deliver(self, log: Logger) -> str:

@@ -148,14 +148,17 @@ class PipelineAssets:
             specs=[spec.replace_attributes(code_version=version)],
             check_specs=check_specs(self._pipeline, key, stage) if stage else [],
             can_subset=True,
-            backfill_policy=dg.BackfillPolicy.single_run() if spec.partitions_def else None,
+            backfill_policy=self._backfill_policy if spec.partitions_def else None,
             required_resource_keys={RESOURCE_KEY},
         )
         def asset(context: dg.AssetExecutionContext) -> Iterator[Event]:
             role: Role = "branch" if key in self._keys.branches(self._pipeline) else "chain"
             builds = key in context.selected_asset_keys
             outcome = StepOutcome(
-                key.to_python_identifier(), "end" if key == self._last else role, builds
+                key.to_python_identifier(),
+                "end" if key == self._last else role,
+                builds,
+                is_first=key == self._first_built,
             )
             checks = self._chosen(context, stage)
             if builds and key == self._first_built:
@@ -187,6 +190,12 @@ class PipelineAssets:
                 raise failure(result.error)
 
         return asset
+
+    @property
+    def _backfill_policy(self) -> dg.BackfillPolicy:
+        """Dagster shows all partitions of a failed run as failed, and a blocked one fails it."""
+        may_block = any(listed.block for listed in self._pipeline.checks_of("partition"))
+        return dg.BackfillPolicy.multi_run(1) if may_block else dg.BackfillPolicy.single_run()
 
     def _chosen(self, context: StepContext, stage: Stage | None) -> list[Check]:
         names = {key.name for key in context.selected_asset_check_keys}
@@ -222,7 +231,17 @@ class PipelineAssets:
         outcome.finished = not (result.is_blocked or result.refusals)
         # `quality_results` runs before the later checks, and not at all after a blocking failure.
         if result.results and (is_last_to_check or result.is_blocked):
-            yield _with_new_metadata(context.instance, self._keys.results, latest_results(session))
+            yield self._with_new_results(context.instance, session)
+
+    def _with_new_results(self, instance: dg.DagsterInstance, session: Session) -> Event:
+        """Materialize again, as an asset's page shows no observation. Old tags keep it fresh."""
+        key, metadata = self._keys.results, latest_results(session)
+        last = last_materialization(instance, key)
+        if self._partitions and not (last and last.partition):  # A backfill refuses any other.
+            return dg.AssetObservation(key, metadata=metadata)
+        partition = last.partition if last and self._partitions else None
+        tags = last.tags if last else None
+        return dg.AssetMaterialization(key, metadata=metadata, tags=tags, partition=partition)
 
     def _source_checks_if_left_out(self, context: StepContext) -> Iterator[Event]:
         """Dagster leaves the checks of an external asset out of a job over all assets."""
@@ -260,12 +279,6 @@ class PipelineAssets:
                 yield from self._shown(context, session, key, result, outcome, cost, is_last)
 
         return checks
-
-
-def _with_new_metadata(instance: dg.DagsterInstance, key: dg.AssetKey, metadata: Metadata) -> Event:
-    """Materialize again, as an asset's page shows no observation. Old versions keep it fresh."""
-    last = last_materialization(instance, key)
-    return dg.AssetMaterialization(key, metadata=metadata, tags=last.tags if last else None)
 
 
 def _materializations(

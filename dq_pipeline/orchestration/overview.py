@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
+from dq_pipeline.alerts.entries import entries
 from dq_pipeline.alerts.status import COLUMNS, PipelineStatus
 from dq_pipeline.checks.limits import Format, byte_size, figure, percent, utc_time
 from dq_pipeline.config.errors import ConfigError
@@ -23,7 +24,7 @@ OVERVIEW = dg.AssetSpec(
     description="What is broken, since when, and who owns it. Renewed after each run.",
     group_name="dq_overview",
 )
-_SHOWN = 15
+_SHOWN, _LEFT = 15, 5
 _PROBLEMS_SHOWN = 50
 
 
@@ -62,7 +63,8 @@ def overview(
     rows = records.statuses(time.time())
     problems = [(status.pipeline, problem) for status in rows for problem in status.problems]
     checks = [(name, problem) for name, problem in problems if problem.check]
-    checks.sort(key=lambda pair: (not pair[1].is_error, pair[1].severity))
+    causes = [(s.pipeline, e) for s in rows for e in entries(s.problems) if e.lead.check]
+    causes.sort(key=lambda pair: (not pair[1].lead.is_error, pair[1].severity))
     others = [(name, problem) for name, problem in problems if not problem.check]
     charts = {name: chart for name, chart in _charts(records, rows).items() if chart.bars}
     drawn = (
@@ -72,7 +74,11 @@ def overview(
     states = Counter(status.state for status in rows)
     metadata: Metadata = {
         "summary": f"{project.target_name}: {', '.join(f'{n} {s}' for s, n in states.items())}",
-        "pipelines": table_of(COLUMNS, (status.row() for status in rows)),
+        # One table of all the columns would be cut off in an ordinary window.
+        "pipelines": table_of(COLUMNS[:_LEFT], (status.row()[:_LEFT] for status in rows)),
+        "last_runs": table_of(
+            (COLUMNS[0], *COLUMNS[_LEFT:]), ((s.pipeline, *s.row()[_LEFT:]) for s in rows)
+        ),
         "failures": table_of(
             ("pipeline", "what", "since", "why"),
             (
@@ -85,8 +91,8 @@ def overview(
         "worst_checks": table_of(
             ("pipeline", "check", "status", "finding"),
             (
-                (name, p.subject, "error" if p.is_error else p.severity, p.finding)
-                for name, p in checks[:_PROBLEMS_SHOWN]
+                (name, e.subject, "error" if e.lead.is_error else e.severity, e.lead.description)
+                for name, e in causes[:_PROBLEMS_SHOWN]
             ),
         ),
         "recent_alerts": table_of(("sent (UTC)", "destination", "alert"), recent_alerts(records)),

@@ -80,7 +80,11 @@ class EventLogRecords:
             publishes = pipeline is None or pipeline.publishes
             rows.append(
                 PipelineStatus(
-                    name, project.owner_of(name), publishes, health, health.incident(pipeline)
+                    name,
+                    project.owner_of(name) or health.owner,
+                    publishes,
+                    health,
+                    health.incident(pipeline),
                 )
             )
         return sorted(rows, key=lambda row: (get_args(State).index(row.state), row.since or 0))

@@ -22,7 +22,7 @@ from dq_pipeline.orchestration.records import COMMAND_TAG, EventLogRecords, tell
 from dq_pipeline.orchestration.resources import FULL_REFRESH_TAG, collecting
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
-from dq_pipeline.run.accept import release
+from dq_pipeline.run.accept import accept_findings, release
 from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, RunReport
 from dq_pipeline.run.session import reading
 from dq_pipeline.run.stages import held_partitions
@@ -174,4 +174,6 @@ def accept_partitions(project: Project, pipeline: Pipeline, names: Sequence[str]
         with records.changing(pipeline.name, time.time()) as health:
             ended = [p for p in health.problems.values() if p.partition in unheld]
             health.forget(ended)
+    if unheld:
+        accept_findings(project, pipeline, {key for key in unheld if key})
     return [*released, *(f"{p.subject}: {p.finding}" for p in ended)]

@@ -1,13 +1,15 @@
 """What starts a run: a cron entry, a change in the source, or a person's decision."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 import dagster as dg
 
 from dq_pipeline.config.errors import ConfigError, DqError
-from dq_pipeline.orchestration.overlap import wait_for_unfinished
+from dq_pipeline.orchestration.overlap import run_to_repeat, wait_for_unfinished
 from dq_pipeline.orchestration.partitions import Tick, latest_partition, run_requests
+from dq_pipeline.orchestration.reloading import needs_reload
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.schedule import ON_CHANGE, cron_entries, longest_gap, ticks
@@ -17,6 +19,7 @@ from dq_pipeline.sources.listing import StillArriving
 from dq_pipeline.warehouse.base import WarehouseHeld
 
 _UNREADABLE = "unreadable"
+_UNTIL_RELOADED = "Its assets or checks have changed. It waits until the code location is reloaded."
 
 
 def on_change_sensor(project: Project, pipeline: Pipeline, job: str) -> dg.SensorDefinition:
@@ -40,7 +43,7 @@ def on_change_sensor(project: Project, pipeline: Pipeline, job: str) -> dg.Senso
             # A skipped tick alerts no one, so an error starts a run, which fails and alerts.
             version, unchanged = _UNREADABLE, str(error)
         count, _, seen = (context.cursor or "").partition(":")
-        if version == seen:
+        if version == seen and not run_to_repeat(context.instance, project, job):
             return dg.SkipReason(unchanged)
         # With the count, a return to earlier content has a run key of its own.
         change = f"{int(count) + 1 if count.isdecimal() else 1}:{version}"
@@ -74,9 +77,12 @@ def runs_for_change(
 def wait_for_broken_file(project: Project, pipeline: Pipeline) -> dg.SkipReason | None:
     """Skip while the pipeline's file does not load: a run would fail and use up the change."""
     try:
-        broken = project.read_again().broken.values()
+        current = project.read_again()
     except ConfigError:
         return None  # The run fails, and its alert stays open until one publishes.
+    if needs_reload(project, current, pipeline.name):
+        return dg.SkipReason(_UNTIL_RELOADED)
+    broken = current.broken.values()
     errors = [file.error for file in broken if file.path == pipeline.path]
     return dg.SkipReason(f"The change waits until the file loads: {errors[0]}") if errors else None
 
@@ -117,6 +123,9 @@ def _schedule(
             return dg.SkipReason("An earlier entry of `schedule` has this minute too.")
         if skip := wait_for_unfinished(context.instance, project, job):
             return skip
+        with suppress(ConfigError):
+            if needs_reload(project, project.read_again(), pipeline.name):
+                return dg.SkipReason(_UNTIL_RELOADED)
         try:
             return run_requests(project, pipeline)
         except DqError:

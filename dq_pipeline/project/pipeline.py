@@ -23,6 +23,7 @@ from dq_pipeline.checks.value_rules import AcceptedValues
 from dq_pipeline.clean.cells import type_check_name
 from dq_pipeline.clean.layout import UPSTREAM
 from dq_pipeline.clean.settings import Cleaning, RepairRules, ValueList
+from dq_pipeline.config.errors import ConfigError, nearest
 from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.config.settings import Duration, OneOrMore, mistake
 from dq_pipeline.config.yaml_file import YamlFile
@@ -398,6 +399,13 @@ class Pipeline(Cleaning):
         for _, check in self.written_checks():
             stages[check.stage if self.publishes else "raw"].append(check)
         return stages
+
+    def check_named(self, name: str) -> tuple[Stage, Check]:
+        by_stage = self.checks_by_stage.items()
+        known = {check.name: (stage, check) for stage, checks in by_stage for check in checks}
+        if name not in known:
+            raise ConfigError(f"{self.name} has no check '{name}'. {nearest(name, known)}")
+        return known[name]
 
     def unit_of(self, check: Check) -> Unit:
         return check.unit(partitioned=self.partitions is not None)

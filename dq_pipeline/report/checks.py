@@ -10,16 +10,19 @@ from typing import NamedTuple, cast
 from dq_pipeline.checks.anomaly import Point
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.evaluate import with_examples
-from dq_pipeline.checks.history import HISTORY, Evaluation
+from dq_pipeline.checks.history import HISTORY, Evaluation, hidden_since
 from dq_pipeline.checks.limits import Anomaly, Bounds, Format, figure, percent
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import NEEDS_ATTENTION, Examples, Result, Status
 from dq_pipeline.checks.row_rule import RowRule
+from dq_pipeline.checks.sensitive import WITHHELD, may_show
 from dq_pipeline.checks.series import Series, on_clock
+from dq_pipeline.checks.value_rules import NotNull
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.report.charts import Band, Chart, line_chart
+from dq_pipeline.run.absences import ABSENT
 from dq_pipeline.run.builders import checker_of
 from dq_pipeline.run.session import Session
 from dq_pipeline.sources.partitions import EARLIER
@@ -54,6 +57,25 @@ class CheckStatus:
         return f"Rule for {check.describe()}" if check.subject else f"Rule: {check.describe()}"
 
     @property
+    def heading(self) -> str:
+        """What is wrong, in the words of its worst finding."""
+        check, worst = self.check, self.worst
+        of_column = f" in {check.subject}" if check.subject else ""
+        if worst.status == "error":
+            return f"{check.name} could not be checked"
+        if ABSENT in worst.message:
+            return f"{worst.group_value} has no rows"
+        if isinstance(check, Measure):
+            measured = f"{check.label.replace('_', ' ')} of {check.subject or 'the table'}"
+            return f"The {measured} is outside its limit"
+        if isinstance(check, RowRule) and check.counted != RowRule.counted:
+            wrong = "Missing values" if isinstance(check, NotNull) else check.counted
+            return f"{wrong[0].upper()}{wrong[1:]}{of_column}"
+        if isinstance(check, RowRule):
+            return f"Rows{of_column} break the rule {check.name}"
+        return worst.message.splitlines()[0].partition(". ")[0]
+
+    @property
     def worst(self) -> Evaluation:
         return self.evaluations[0]
 
@@ -81,6 +103,26 @@ def verdicts(pipeline: Pipeline, latest: Sequence[Evaluation]) -> list[CheckStat
         for check in checks
     ]
     return sorted(found, key=lambda verdict: (*NEEDS_ATTENTION, "not run").index(verdict.status))
+
+
+def without_hidden_cells(session: Session, latest: Sequence[Evaluation]) -> list[Evaluation]:
+    """Evaluations from before a column became sensitive may quote it."""
+    pipeline = session.pipeline
+    if not pipeline.sensitive:
+        return list(latest)
+    since, names = hidden_since(session.store, pipeline.sensitive), pipeline.sensitive_names
+    checks = {check.name: check for check in pipeline.all_checks}
+
+    def shown(found: Evaluation) -> Evaluation:
+        check = checks.get(found.check_name)
+        is_safe = since and found.evaluated_at >= since
+        if is_safe or not (check and may_show(check, found.message, names)):
+            return found
+        counts = f"failing rows: {found.failing_rows or 0:,} of {found.row_count or 0:,}"
+        message = WITHHELD if found.failing_rows is None else counts
+        return found._replace(message=message, value=None, group_value=found.delivery)
+
+    return list(map(shown, latest))
 
 
 def _example_rows(session: Session, verdict: CheckStatus) -> Examples | None:

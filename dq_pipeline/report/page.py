@@ -1,5 +1,6 @@
 """The report as one HTML file, with a section for each pipeline."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
@@ -14,6 +15,7 @@ from dq_pipeline.checks import history
 from dq_pipeline.checks.evaluate import shown_cell
 from dq_pipeline.checks.history import Evaluation
 from dq_pipeline.checks.limits import duration, percent, utc_time
+from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.terminal import printable
 from dq_pipeline.fill.record import FillsBuild
@@ -21,7 +23,7 @@ from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.publish.publications import PublicationRecord, latest_publications
 from dq_pipeline.publish.record import JudgedBuild
-from dq_pipeline.report.checks import CheckStatus, Trend, trends, verdicts
+from dq_pipeline.report.checks import CheckStatus, Trend, trends, verdicts, without_hidden_cells
 from dq_pipeline.report.repairs import RepairSummary, repairs
 from dq_pipeline.run.session import Session, reading
 
@@ -74,6 +76,25 @@ class Section:
         shown = {verdict.check.name for verdict in self.verdicts if verdict.unpassed}
         return [problem for problem in self.status.problems if problem.check not in shown]
 
+    def since(self, verdict: CheckStatus) -> float | None:
+        own = (p.since for p in self.status.problems if p.check == verdict.check.name)
+        return min(own, default=None)
+
+    def fate(self, verdict: CheckStatus) -> str | None:
+        """What has become of the rows that a check complains of."""
+        check = verdict.check
+        if not self.status.publishes or verdict.status == "error":
+            return None
+        if check.quarantines:
+            return "Rows that fail it are set aside, not published."
+        if any(line for line in self.status.health.held if check.name in re.split(r"[ ,]+", line)):
+            return "The new rows are held back, not published."
+        if self.state == "stopped":
+            return "Nothing new was published: readers have the last good table."
+        if isinstance(check, RowRule) and verdict.stage != "judged":
+            return "These rows were not kept out for it. Repairs may have changed them since."
+        return "The rows were published."
+
     def count(self, *statuses: str) -> int:
         return sum(verdict.status in statuses for verdict in self.verdicts)
 
@@ -88,7 +109,8 @@ class Section:
         store, latest = session.store, history.latest(session.store)
         times = (evaluation.evaluated_at.replace(tzinfo=UTC).timestamp() for evaluation in latest)
         self.checked_at = max(times, default=None)
-        self.verdicts = verdicts(session.pipeline, self._without_settled(latest))
+        latest = without_hidden_cells(session, self._without_settled(latest))
+        self.verdicts = verdicts(session.pipeline, latest)
         for verdict in [verdict for verdict in self.verdicts if verdict.unpassed][
             :_CHECKS_WITH_EXAMPLES
         ]:

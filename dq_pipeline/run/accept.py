@@ -1,7 +1,8 @@
 """Taking a change that dq reports as the new normal."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from dq_pipeline.checks import history
 from dq_pipeline.checks.slices import SliceVerdicts
 from dq_pipeline.clean.decisions import DECISIONS
 from dq_pipeline.config.errors import ConfigError, DqError
@@ -11,9 +12,11 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.publish.gate import EMPTY_SOURCE, REFUSED
 from dq_pipeline.publish.proofs import ACCEPTED, describe_withdrawals
 from dq_pipeline.publish.record import JudgedBuild, published_name
+from dq_pipeline.run.absences import accept_absences
 from dq_pipeline.run.builders import edits_of
 from dq_pipeline.run.plan import make_plans
 from dq_pipeline.run.session import Session, reading, writing
+from dq_pipeline.run.slices import ACCEPTED_FINDINGS, finding_id
 from dq_pipeline.sources.base import RawBuild, Source
 from dq_pipeline.sources.erased_keys import ERASED_KEYS
 from dq_pipeline.sources.partitions import UNDATED
@@ -27,7 +30,7 @@ def accept_changes(project: Project, pipeline: Pipeline) -> list[str]:
             accepted.append("the decisions that `decisions` has lost no longer apply")
         if session.store.accept_loss(ERASED_KEYS):
             accepted.append(f"the keys that `{ERASED_KEYS.name}` has lost can arrive again")
-        accepted += _accept_emptiness(session)
+        accepted += _accept_emptiness(session) + accept_absences(session.store)
         if accepted:
             session.store.state.remember()
     return [*accepted, *_accept_withdrawals(project, pipeline)]
@@ -94,6 +97,20 @@ def release(project: Project, pipeline: Pipeline, names: Sequence[str]) -> list[
         f"{deliveries.name_of(load)}, with its {deliveries.rows_in_raw(load):,} rows"
         for load in loads
     ]
+
+
+def accept_findings(project: Project, pipeline: Pipeline, partitions: Collection[str]) -> None:
+    """These partitions' warnings and failures pass from now on, while their figures stay."""
+    with writing(project, pipeline) as session:
+        state = session.store.state
+        new = {
+            finding_id(e.check_name, e.partition, e.group_value, e.row_count, e.value)
+            for e in history.latest(session.store)
+            if e.partition in partitions and e.status in ("warn", "fail")
+        }
+        state.remember(
+            **{ACCEPTED_FINDINGS: sorted({*(state.recall(ACCEPTED_FINDINGS) or ()), *new})}
+        )
 
 
 def _failing_loads(session: Session, source: Source, name: str) -> list[str]:

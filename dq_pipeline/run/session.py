@@ -55,7 +55,7 @@ class DuePartitions:
         With none, return the latest, so that the checks of the whole table still run. `on_arrival`
         leaves out the partitions after the latest file, whose files may yet come.
         """
-        calendar, taken, versions = self.calendar, self._taken, self._versions
+        calendar, taken, versions = self.calendar, self.taken, self._versions
         counted = {key: last.row_count for key, last in taken.items()}
         due = {*held, *self.source.changed_partitions(counted)}
         due |= {key for key, last in taken.items() if last.was_growing}
@@ -87,14 +87,14 @@ class DuePartitions:
                 store.pipeline, key, self._version(key), counts.get(key, 0), is_growing, now
             )
             is_awaited = calendar.is_open(key) and not (is_growing or taken.version)
-            last = self._taken.get(key)
+            last = self.taken.get(key)
             if not is_awaited and (last is None or last._replace(recorded_at=now) != taken):
                 changed.append(taken)
         if changed:
             store.append(TAKEN, changed)
 
     @cached_property
-    def _taken(self) -> dict[str, Taken]:
+    def taken(self) -> dict[str, Taken]:
         stored = sorted(self.source.store.read(TAKEN), key=lambda taken: taken.recorded_at)
         return {taken.partition_key: taken for taken in stored}
 

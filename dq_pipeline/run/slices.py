@@ -33,6 +33,13 @@ from dq_pipeline.warehouse.sql import Relation, sql, union_all
 _MOST_WITH_EVIDENCE = 31
 _PARTITIONS_OF_HISTORY = {"hour": 5 * 168, "day": 16 * 7, "week": 104, "month": 60}
 _DELIVERIES_OF_HISTORY = 120
+ACCEPTED_FINDINGS = "accepted findings"
+
+
+def finding_id(
+    check: str, partition: str | None, group: str | None, rows: int | None, value: float | None
+) -> str:
+    return fingerprint(check, partition, group, rows, f"{value or 0:.9g}")
 
 
 @dataclass(frozen=True)
@@ -180,7 +187,11 @@ class ByPartition(Slicing):
     def placed(self, result: Result, key: str) -> Result:
         released = self.source.deliveries.released
         may_be_accepted = result.failed and released and key not in self.held()
-        if may_be_accepted and released.intersection(self.in_use().get(key, [])[-1:]):
+        is_accepted = bool(may_be_accepted and released & {*self.in_use().get(key, [])[-1:]})
+        if not result.passed and (findings := self.source.store.state.recall(ACCEPTED_FINDINGS)):
+            own = finding_id(result.check, key, result.group, result.rows, result.value)
+            is_accepted = is_accepted or (own in findings and key not in self.held())
+        if is_accepted:
             result = replace(result, status="pass").followed_by("; accepted")
         return replace(result, partition=key)
 

@@ -27,6 +27,7 @@ from dq_pipeline.publish.gate import EDITED, Gate, Refusal, unpassed_checks
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.publish.upstream import STOPPED
 from dq_pipeline.publish.views import create_view, drop_removed_views
+from dq_pipeline.run.absences import with_absences
 from dq_pipeline.run.builders import (
     admission_of,
     bookmark_of,
@@ -37,6 +38,7 @@ from dq_pipeline.run.builders import (
     review_of,
     scanner_of,
 )
+from dq_pipeline.run.causes import Explainer
 from dq_pipeline.run.preflight import refuse_lost_digits, try_repairs
 from dq_pipeline.run.results import Hold, StageResult
 from dq_pipeline.run.session import DuePartitions, Session
@@ -106,7 +108,12 @@ def check(
 ) -> StageResult:
     """Run checks on the stage's table as it stands, and record their results."""
     use_tallies = just_built and not session.full_refresh
-    results = checker_of(session).check(stage, checks, use_tallies=use_tallies)
+    checker = checker_of(session)
+    if session.calendar and not just_built:  # A partition that no run has taken has no rows yet.
+        taken = DuePartitions(session.source, session.calendar).taken
+        checker = replace(checker, partitions=[key for key in checker.partitions if key in taken])
+    results = with_absences(checker, checks, checker.check(stage, checks, use_tallies=use_tallies))
+    results = Explainer(checker, stage).with_causes(checks, results)
     _record(session, stage, results)
     return _with_partitions(session, StageResult(session.pipeline, is_built=False, results=results))
 
@@ -284,7 +291,12 @@ def _pass_gate(session: Session) -> StageResult | None:
         if (of_partitions := admission_of(session).check_at_gate(scopes, session.slices)) is None:
             return None
         results, refusals = gate.judge()
-        _record(session, "judged", results := results + of_partitions)
+        checker, checks = checker_of(session), pipeline.checks_by_stage["judged"]
+        results = with_absences(checker, checks, results + of_partitions)
+        unpassed = {result.check for result in results if not result.passed}
+        at_gate = gate.scopes([listed for listed in checks if listed.name in unpassed])
+        explainer = Explainer(checker, "judged", {c.name: scope for c, scope in at_gate})
+        _record(session, "judged", results := explainer.with_causes(checks, results))
         if refusals:
             return StageResult(
                 pipeline,
@@ -364,6 +376,7 @@ def _rerun_blocking_checks(session: Session, stages: Sequence[Stage]) -> None:
 def _record(session: Session, stage: Stage, results: Sequence[Result]) -> None:
     """Store results, with what their checks noted for the next run."""
     versions = _check_versions(session, stage, session.pipeline.checks_by_stage[stage])
+    history.note_sensitive(session.store, session.pipeline.sensitive, session.now)
     history.record(session.store, results, versions, session.now)
     session.store.state.remember()
 

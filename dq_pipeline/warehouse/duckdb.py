@@ -444,7 +444,7 @@ class InMemory(DuckDB):
 
     def view_of(self, view: exp.Table, rows: pa.Table) -> None:
         """Create a view that reads the Arrow rows in place, without copying them."""
-        self.create_view(view, self._registered(f"{view.name}_rows", rows))
+        self.create_view(view, self._registered(f"{view.db}_{view.name}_rows", rows))
 
     def load_parquet(self, table: exp.Table, file: Path, columns: Columns) -> None:
         rows = pq.ParquetFile(str(file), filesystem=SPOOL_FILESYSTEM.get()).read()

@@ -1,0 +1,36 @@
+"""A run reads the files again, and fails if its job is no longer the one that Dagster planned."""
+
+import json
+import os
+from contextlib import suppress
+from urllib.request import Request, urlopen
+
+from dq_pipeline.orchestration.keys import Keys
+from dq_pipeline.project.project import Project
+
+_SECONDS = 2
+
+
+def needs_reload(loaded: Project, current: Project, name: str) -> bool:
+    """Whether a pipeline that loads has other steps, checks or partitions than Dagster knows."""
+
+    def shape(project: Project) -> object:
+        pipeline = project.pipelines[name]
+        checks = {stage: {c.name for c in own} for stage, own in pipeline.checks_by_stage.items()}
+        return set(Keys.of(project, pipeline).steps(pipeline)), checks, pipeline.partitions
+
+    return (
+        name in loaded.pipelines and name in current.pipelines and shape(loaded) != shape(current)
+    )
+
+
+def reload_if_needed(loaded: Project, current: Project) -> None:
+    """Under `dq ui`, ask its own web server to load the edited files."""
+    port = os.environ.get("DQ_UI_PORT")
+    if port and any(needs_reload(loaded, current, name) for name in current.pipelines):
+        query = json.dumps({"query": "mutation { reloadWorkspace { __typename } }"}).encode()
+        request = Request(
+            f"http://127.0.0.1:{port}/graphql", query, {"Content-Type": "application/json"}
+        )
+        with suppress(OSError):  # It answers only after the reload, which ends this process.
+            urlopen(request, timeout=_SECONDS).close()

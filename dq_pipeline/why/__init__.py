@@ -1,0 +1,1 @@
+"""Where a check's failures, or a measure's change, are concentrated."""
