@@ -68,7 +68,7 @@ from dq_pipeline.warehouse.sql import (
 )
 
 _PLACEHOLDERS = "the placeholders"
-_FILLS_IN_CLEANING = {"sources", "copied_from", "sql", "lookup"}
+_FILLS_IN_CLEANING = {"sources", "copied_from", "sql", "lookup", "where"}
 
 
 @dataclass(frozen=True)
@@ -260,6 +260,7 @@ class Cleaner:
             common_spellings=counts.common,
             correction_problems=problems,
             doubtful_rules=self._conclude(derivation, derived.rows),
+            unplaced_mends=len(self.mends.unplaced),
             position=self.source.position,
             journal_since=changes.version,
         )
@@ -303,6 +304,7 @@ class Cleaner:
             "placeholders": self.placeholders,
             "correction_problems": problems,
             "doubtful_rules": self._conclude(derivation, after),
+            "unplaced_mends": len(self.mends.unplaced),
             "position": self.source.position,
             "journal_since": last.version if journal_is_read else last.journal_since,
             "last_removal": last.last_removal if touched.gone is None else changes.version,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dq_pipeline.clean.cells import CellChange, Join
 from dq_pipeline.clean.mends import Mend
-from dq_pipeline.clean.open_cells import RepairTarget
+from dq_pipeline.clean.open_cells import REPAIR, RepairTarget
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.names import name_key
 from dq_pipeline.state.changeset import Changeset
@@ -116,9 +116,11 @@ def mended_cells(store: Store, references: Mapping[str, Reference]) -> dict[str,
 
 def decisions_in_force(store: Store, references: Mapping[str, Reference]) -> list[Decision]:
     """The decisions on texts of these columns. One stops applying when its value is not allowed."""
+    current = sorted(current_decisions(store)) if references else []
+    by_subject = {one.subject: one for decision in current for one in _for_each_side(decision)}
     return [
         decision
-        for decision in (current_decisions(store) if references else ())
+        for decision in by_subject.values()
         if decision.column_name in references
         and decision.kind not in (PLACEHOLDER, CELL)
         and (
@@ -127,6 +129,15 @@ def decisions_in_force(store: Store, references: Mapping[str, Reference]) -> lis
             or decision.value in references[decision.column_name].allowed(decision.within_value)
         )
     ]
+
+
+def _for_each_side(decision: Decision) -> list[Decision]:
+    """A tie is one question, whose text has a line for each tied value."""
+    line = f"\n{decision.column_name}: "
+    keys, *values = decision.input_text.split(line)
+    if decision.kind != REPAIR or len(values) < 2:
+        return [decision]
+    return [decision._replace(input_text=keys + line + value) for value in values]
 
 
 @dataclass(frozen=True)
@@ -160,7 +171,9 @@ def decided_cells(target: RepairTarget, rows: Relation, join: Join) -> CellChang
     when = "$decided IS NOT NULL AND ($value IS NOT NULL OR $own IS NULL)"
     return CellChange(
         target.name,
-        when=sql(when, decided=column("decision_id", join.alias), value=value, own=own),
+        when=target.where_filled(
+            sql(when, decided=column("decision_id", join.alias), value=value, own=own), rows
+        ),
         after=target.typed(value, rows.columns[target.name]),
         source="review",
         evidence=story_of(join.alias),

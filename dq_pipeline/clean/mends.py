@@ -135,6 +135,8 @@ class Mends(Overlay):
     timezone: str
     drops_copies: bool = False
     """Whether `dedupe` goes by content. A mend then applies to copies too, so they stay copies."""
+    unplaced: Sequence[Mend] = ()
+    """Those that do not apply, because several rows now have their key."""
 
     label = "the mended cells"
     table = MENDS.name
@@ -171,7 +173,8 @@ class Mends(Overlay):
                 exact=column(_EXACT_NAME),
             )
             shared |= {(name_key(name), row, given) for row, given in warehouse.rows(query)}
-        return replace(self, decided=[mend for mend in self.decided if mend.cell not in shared])
+        kept = [mend for mend in self.decided if mend.cell not in shared]
+        return replace(self, decided=kept, unplaced=[m for m in self.decided if m.cell in shared])
 
     def with_copies(self, warehouse: Warehouse, ignored: Sequence[str]) -> "Mends":
         """Repeat each mend that names its row by its cells, for copies with other spellings."""

@@ -22,6 +22,7 @@ from dq_pipeline.models.base import Kind, KnownRow
 from dq_pipeline.models.proposals import REVIEW_QUEUE, SUBJECT, OpenItem
 from dq_pipeline.state.ledger import Ledger
 from dq_pipeline.state.store import Store
+from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.sql import (
     NUMBERS,
@@ -41,6 +42,7 @@ from dq_pipeline.warehouse.sql import (
     union_all,
 )
 from dq_pipeline.warehouse.text_sql import replaced, trimmed
+from dq_pipeline.warehouse.user_sql import over_row
 from dq_pipeline.warehouse.value_sql import cast_beside
 
 
@@ -55,6 +57,14 @@ def key_of(texts: Sequence[Sql]) -> Sql:
         return parts[0]
     whole = all_of(sql("$part IS NOT NULL", part=part) for part in parts)
     return sql("CASE WHEN $whole THEN $key END", whole=whole, key=joined_key(parts))
+
+
+def is_among(where: str, dialect: str, rows: Relation, of: str | None = None) -> Sql:
+    """A pipeline file's condition on one row. It is never NULL."""
+    tree = exp.Paren(this=over_row(user_sql.expression(where, dialect), rows))
+    for use in [use for use in tree.find_all(exp.Column) if of and not use.table]:
+        use.replace(column(use.name, of))
+    return sql("COALESCE($condition, FALSE)", condition=tree)
 
 
 def describe_group(rows: Relation, names: Sequence[str], of: str | None = None) -> Sql:
@@ -158,7 +168,7 @@ class Candidates:
 
 
 _LONGEST_CHAIN = 10
-_AT_PUBLISHING = ("ai_fill", "ai_mapped", "default")
+_AT_PUBLISHING = ("ai_fill", "ai_mapped", "ai_computed", "default")
 KNOWN_SAMPLE = 20_000
 
 
@@ -180,6 +190,7 @@ class RepairTarget:
     """The pipeline's filled columns, and whether each is standardized."""
     upstream_sources: Sequence[str] = ()
     """The names under which an earlier pipeline's `c_source` for this column may arrive."""
+    dialect: str = "duckdb"
 
     @property
     def input_is_a_spelling(self) -> bool:
@@ -250,10 +261,16 @@ class RepairTarget:
             sql("$a = $b", a=column(name, listing), b=value) for name, value in subject.items()
         )
 
-    def is_open(self, of: str | None = None) -> Sql:
+    def is_open(self, rows: Relation, of: str | None = None) -> Sql:
         """True for an open cell. Cells that are unreadable, or emptied on purpose, are not open."""
         step: CellStep = "mapping" if self.kind == "spelling" else "fill"
-        return may_change(step, self.name, of, has_type=self.rules.type not in (None, "text"))
+        is_free = may_change(step, self.name, of, has_type=self.rules.type not in (None, "text"))
+        return self.where_filled(is_free, rows, of)
+
+    def where_filled(self, condition: Sql, rows: Relation, of: str | None = "t") -> Sql:
+        """The condition, limited to the rows of `fill.where`."""
+        where = self.kind == "blank" and self.rules.fill and self.rules.fill.where
+        return all_of([condition, is_among(where, self.dialect, rows, of)]) if where else condition
 
     def typed(self, answer: Sql, kind: ColumnType) -> Sql:
         """Cast an answer, spelt as in `values`, to the type of the column in the rows `t`."""
@@ -278,7 +295,7 @@ class RepairTarget:
     def open_texts(self, rows: Relation, weight: Sql) -> Sql:
         """The input of each open cell, with `weight` as its `row_count`."""
         keys = {"input_text": self.input_text(rows), "within_value": self.within_value(rows)}
-        return select(keys | {"row_count": weight}, rows.source).where(self.is_open())
+        return select(keys | {"row_count": weight}, rows.source).where(self.is_open(rows))
 
     def known_pairs(self, clean: Relation) -> exp.Select:
         pairs = {
@@ -335,7 +352,7 @@ class RepairTarget:
         )
         if not self.rules.standardize:
             return known
-        unmatched = replace(self, kind="spelling").is_open()
+        unmatched = may_change("mapping", self.name)
         return sql("$known AND NOT $unmatched", known=known, unmatched=unmatched)
 
     def before_publishing(self, rows: Relation, wanted: str, of: str | None) -> Sql:
@@ -380,7 +397,14 @@ class Targets(NamedTuple):
             upstream = [store.column_names.get(name_key(mark), mark) for mark in marks]
             upstream += [f"{UPSTREAM * steps}{name}_source" for steps in range(1, _LONGEST_CHAIN)]
             blanks = RepairTarget(
-                name, rules, reference, "blank", cleaning.timezone, repaired, upstream
+                name,
+                rules,
+                reference,
+                "blank",
+                cleaning.timezone,
+                repaired,
+                upstream,
+                cleaning.dialect,
             )
             if rules.fill:
                 targets.of_models.append(blanks)

@@ -34,6 +34,8 @@ class CleanBuild(Build):
     common_spellings: Mapping[str, Sequence[str]] = {}
     correction_problems: list[tuple[str, str]] = []
     """Each problem's `file:line`, and its message."""
+    unplaced_mends: int = 0
+    """How many mends do not apply, because several rows now have their key."""
     doubtful_rules: list[str] = []
     """A sentence for each `repair` rule that may be no dependency."""
     position: int = 0

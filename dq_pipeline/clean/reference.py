@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from dq_pipeline.clean.iso_lists import Iso, iso_list
 from dq_pipeline.clean.settings import Cleaning, ValueList
 from dq_pipeline.config.errors import DqError, nearest
 from dq_pipeline.config.fingerprint import fingerprint
@@ -17,11 +18,15 @@ Entry = tuple[str | None, str | None]
 
 class Reference:
     def __init__(
-        self, entries: Iterable[Entry], aliases: Mapping[str, str], within: str | None = None
+        self,
+        entries: Iterable[Entry],
+        aliases: Mapping[str, str],
+        within: str | None = None,
+        iso: Iso | None = None,
     ) -> None:
         """Each entry is a value and the group that it is listed in, if `within` names a column."""
         listed = [(value.strip(), fold(group or "")) for value, group in entries if value]
-        self.within = within
+        self.within, self.iso = within, iso
         self.values = tuple(dict.fromkeys(value for value, _ in listed if value))
         groups: dict[str, dict[str, None]] = defaultdict(dict)
         for value, group in listed:
@@ -31,7 +36,9 @@ class Reference:
         self._folded: dict[str, list[str]] = defaultdict(list)
         for value in self.values:
             self._folded[fold(value)].append(value)
-        self.aliases = {alias: self._listed(value, "") or value for alias, value in aliases.items()}
+        self.aliases = dict(iso.english_names) if iso else {}
+        for alias, value in aliases.items():
+            self.aliases[alias] = self._listed(value, "") or (iso and iso.match(value)) or value
         self._aliases = {fold(alias): value for alias, value in self.aliases.items()}
         self.fingerprint = fingerprint(listed, self.aliases, within)
 
@@ -41,7 +48,8 @@ class Reference:
 
     def match(self, text: str, group: str | None = None) -> str | None:
         """The value that a text means, whatever its case, accents and spacing."""
-        return self._listed(text, fold(group or "")) or self._aliases.get(fold(text))
+        value = self._listed(text, fold(group or "")) or self._aliases.get(fold(text))
+        return value or (self.iso.match(text) if self.iso else None)
 
     def _listed(self, text: str, group: str) -> str | None:
         alike = self._folded.get(fold(text), [])
@@ -57,8 +65,11 @@ def read_references(store: Store, cleaning: Cleaning) -> dict[str, Reference]:
     for name, rules in cleaning.columns.items():
         if isinstance(rules.values, ValueList):
             within = next(iter(rules.values.within), None)
-            reference = Reference(_entries(store, rules.values), rules.aliases, within)
-            origin = rules.values.file or rules.values.table
+            listed = rules.values
+            iso = iso_list(listed.iso_list, listed.iso_form) if listed.iso_list else None
+            entries = [(value, None) for value in iso.values] if iso else _entries(store, listed)
+            reference = Reference(entries, rules.aliases, within, iso)
+            origin = listed.file or listed.table or f"the list of {listed.iso_list}"
             if not 0 < len(reference.values) <= MAX_VALUES:
                 raise DqError(f"{origin} must list from 1 to {MAX_VALUES:,} values for '{name}'.")
             for alias, value in reference.aliases.items():

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import permutations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -20,6 +22,7 @@ from pydantic import (
     model_validator,
 )
 
+from dq_pipeline.clean.iso_lists import IsoForm, IsoList
 from dq_pipeline.clean.numbers import CURRENCY, plain_characters
 from dq_pipeline.config.errors import nearest
 from dq_pipeline.config.names import find_name, fold
@@ -44,8 +47,12 @@ RepeatedTime = Literal["earlier", "later", "quarantine"]
 
 
 class ValueList(ReadOptions):
-    """Allowed values kept in a file or a table."""
+    """Allowed values kept in a file or a table, or one of ISO's lists."""
 
+    iso_list: IsoList | None = Field(default=None, alias="list")
+    """Its codes, official and common names and translations are aliases."""
+    iso_form: IsoForm = Field(default="name", alias="as")
+    """How a `list`'s values are published."""
     file: RelativePath | None = None
     table: str | None = None
     column: str | None = None
@@ -55,8 +62,14 @@ class ValueList(ReadOptions):
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
-        if bool(self.file) == bool(self.table):
-            raise mistake("give either `file` or `table`")
+        if sum(map(bool, (self.file, self.table, self.iso_list))) != 1:
+            raise mistake("give either `file` or `table`, or a `list`")
+        if "iso_form" in self.model_fields_set and not self.iso_list:
+            raise mistake("`as` needs a `list`", "as")
+        if self.iso_list and (self.within or self.column):
+            raise mistake("a `list` takes no `within` or `column`", "list")
+        if (self.iso_list, self.iso_form) == ("currencies", "alpha_2"):
+            raise mistake("currencies have only `name` and `alpha_3`", "as")
         return self
 
 
@@ -88,8 +101,8 @@ class ColumnRules(Settings):
     missing: OneOrMore[Text] = []
     """Texts that become NULL."""
     trim: bool = False
-    format: str | None = None
-    """How dates are written, in `strptime` codes such as `%d/%m/%Y`."""
+    format: str | list[str] | None = Field(default=None, min_length=1)
+    """How dates are written, in `strptime` codes such as `%d/%m/%Y`, or a list of such ways."""
     first_year: int = Field(default=1969, ge=1, le=9900)
     """The earliest year that a two-digit year can mean."""
     repeated_time: RepeatedTime = "later"
@@ -98,6 +111,10 @@ class ColumnRules(Settings):
     """The decimal mark."""
     currency: OneOrMore[Text] = []
     """The signs that an amount may carry, such as `$`. Default: the one that the column has."""
+
+    @property
+    def formats(self) -> list[str]:
+        return [self.format] if isinstance(self.format, str) else self.format or []
 
     @property
     def changes_values(self) -> bool:
@@ -113,7 +130,7 @@ class ColumnRules(Settings):
             raise mistake("`currency` needs `type: integer`, `decimal` or `float`", "currency")
         if not all(re.fullmatch(CURRENCY, plain_characters(sign)) for sign in self.currency):
             raise mistake("expected a sign such as $, R$, €, £, ¥ or ₹", "currency")
-        if "first_year" in self.model_fields_set and not re.search("%[yx]", self.format or ""):
+        if "first_year" in self.model_fields_set and not re.search("%[yx]", " ".join(self.formats)):
             raise mistake("`first_year` needs a `format` with %y", "first_year")
         if "repeated_time" in self.model_fields_set and self.type != "timestamp":
             raise mistake("`repeated_time` needs `type: timestamp`", "repeated_time")
@@ -124,8 +141,11 @@ class ColumnRules(Settings):
         if self.format:
             if self.type not in ("date", "timestamp"):
                 raise mistake("`format` needs `type: date` or `timestamp`", "format")
-            if not _reads_back(self.format):
+            if not all(map(_reads_back, self.formats)):
                 raise mistake("expected strptime codes for a date, such as %d/%m/%Y", "format")
+            for pair in permutations(self.formats, 2):
+                if text := read_two_ways(*pair):
+                    raise mistake(f"{' and '.join(pair)} read {text} in two ways", "format")
         if isinstance(self.values, list):
             allowed = {fold(value) for value in self.values}
             for alias, value in self.aliases.items():
@@ -213,6 +233,8 @@ class Repair(Settings):
     lookup: Lookup | None = None
     apply: bool = True
     """False sends every change to review instead of making it."""
+    where: RowExpression | None = None
+    """Only these rows vote and are repaired."""
 
     @property
     def keys(self) -> list[str]:
@@ -240,6 +262,8 @@ class Fill(Settings):
     """For what nothing else fills: a value, `most_common`, or for numbers `median` or `mean`."""
     by: OneOrMore[Text] = []
     """Work the `default` out among the rows that agree in these columns."""
+    where: RowExpression | None = None
+    """Only these rows are filled."""
     question: str | None = None
     """What the filler is asked. Default `What is the <column>?`"""
     claim: str | None = None
@@ -291,7 +315,9 @@ class RepairRules(ColumnRules):
 
     def names_read(self, dialect: str) -> Iterator[tuple[tuple[str, ...], str]]:
         """Yield each column that the repairs read, as (the setting's path, the column's name)."""
-        for place, written in self.expressions.items():
+        conditions = [(("repair",), rule.where) for rule in self.repair if rule.where]
+        conditions += [(("fill",), self.fill.where)] if self.fill and self.fill.where else []
+        for place, written in (*self.expressions.items(), *conditions):
             yield from ((place, n) for n in names_read(user_sql.expression(written, dialect)))
         yield from ((("repair",), name) for rule in self.repair for name in rule.keys)
         yield from ((("fill",), name) for name in (self.fill.columns_read if self.fill else ()))
@@ -382,3 +408,16 @@ def _reads_back(date_format: str) -> bool:
         return datetime.strptime(sample.strftime(date_format), date_format).year == sample.year
     except Exception:  # strptime also lets `re.error` through
         return False
+
+
+def read_two_ways(one: str, other: str) -> str | None:
+    """A text in the one format to which the other gives another meaning, if there is any."""
+    for sample in (
+        datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC),
+        datetime(2011, 12, 10, 12, 11, tzinfo=UTC),
+    ):
+        text = sample.strftime(one)
+        with suppress(ValueError):
+            if datetime.strptime(text, one) != datetime.strptime(text, other):
+                return text
+    return None

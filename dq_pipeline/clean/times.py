@@ -174,9 +174,10 @@ def needs_care(day: str, zone: str) -> bool:
 
 def plain_time(text: str, value_type: str, rules: ColumnRules, first: str | None, zone: str) -> str:
     """The plain spelling. `first` is what `day_order` found in the file, if it agreed."""
-    text, date_format = plain_characters(text).strip(), rules.format
-    written = date_format and by_format(text, plain_characters(date_format), rules.first_year)
-    moment, zone_name = written or Written(_moment(text, date_format, first), None)
+    text = plain_characters(text).strip()
+    readings = (by_format(text, plain_characters(way), rules.first_year) for way in rules.formats)
+    written = next(filter(None, readings), None)
+    moment, zone_name = written or Written(_moment(text, rules.formats, first), None)
     if value_type == "date":
         if moment.time() != time():
             raise ValueError("has a time of day. Use `type: timestamp` to keep it")
@@ -191,13 +192,13 @@ def plain_time(text: str, value_type: str, rules: ColumnRules, first: str | None
         raise ValueError("is out of range") from None
 
 
-def _moment(text: str, date_format: str | None, first: str | None) -> datetime:
+def _moment(text: str, formats: list[str], first: str | None) -> datetime:
     clock = _CLOCK.fullmatch(text)
     day = clock["day"] if clock else text
     # ISO dates pass beside a format, unless it gives that shape another meaning.
     is_iso = re.fullmatch(r"\d{4}-\d\d-\d\d", day)
-    if date_format and (not is_iso or date_format.startswith("%Y-%d")):
-        raise ValueError(f"does not fit `format: {date_format}`")
+    if formats and (not is_iso or any(way.startswith("%Y-%d") for way in formats)):
+        raise ValueError(f"does not fit `format: {' or '.join(formats)}`")
     year, month, day_of_month = _day(day, day_order(text) or first)
     written = _clock(clock) if clock else "00:00"
     try:

@@ -284,8 +284,9 @@ def _share(part: int, whole: int) -> str:
 
 
 def _show(grade: Grade) -> None:
-    say("\n".join(grade.in_plain_words()) + "\n")
-    say(f"  state      {grade.summary()}")
+    if grade.outcome.blanks or grade.outcome.filled:
+        say("\n".join(grade.in_plain_words()) + "\n")
+    say(f"{grade.name}: {grade.summary()}")
     if grade.share_filled is not None:
         filled = f"{grade.outcome.filled:,} of {grade.outcome.blanks:,} blanks"
         say(f"  filled     {filled} ({grade.share_filled:.1%})")

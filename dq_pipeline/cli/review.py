@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from dq_pipeline.cli.terminal import project_options, say
 from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.project.project import Project
+from dq_pipeline.review.decided_file import write_decided
 from dq_pipeline.review.items import PORT
 from dq_pipeline.review.page import Access, ReviewPage
 from dq_pipeline.review.service import open_reviews
@@ -63,6 +64,7 @@ def review(
 @review.command("export")
 @click.argument("pipeline", default="")
 @click.option("--audit", is_flag=True, help="The audit's items, without the judge's opinion.")
+@click.option("--decided", is_flag=True, help="The current decisions, to import on any target.")
 @click.option(
     "--out",
     metavar="FILE",
@@ -71,7 +73,12 @@ def review(
 )
 @project_options
 def export_items(
-    pipeline: str, audit: bool, out: Path | None, folder: str | None, target: str | None
+    pipeline: str,
+    audit: bool,
+    decided: bool,
+    out: Path | None,
+    folder: str | None,
+    target: str | None,
 ) -> None:
     """Write the open items as CSV, with empty `decision` and `value` columns.
 
@@ -81,29 +88,40 @@ def export_items(
     """
     if out and out.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ConfigError(f"The export is CSV. Call it {out.with_suffix('.csv')}.")
+    if audit and decided:
+        raise ConfigError("Give --audit or --decided, not both.")
     project = Project.load(folder, target)
     project.select([pipeline] if pipeline else [])
     with open_reviews(project) as reviews:
-        items, sheet = reviews.items("audit" if audit else "queue", pipeline), io.StringIO()
-        write_sheet(sheet, reviews, items, audit=audit)
+        sheet = io.StringIO()
+        if decided:
+            count = write_decided(sheet, reviews.store, pipeline)
+        else:
+            count = len(items := reviews.items("audit" if audit else "queue", pipeline))
+            write_sheet(sheet, reviews, items, audit=audit)
     if out is None:
         click.echo(sheet.getvalue().encode(), nl=False)
         return
     try:
-        with out.open("xb") as file:  # An existing file may hold answers not yet imported.
+        # An existing sheet may hold answers that are not yet imported.
+        is_renewed = (
+            decided and out.is_file() and out.read_bytes().startswith(b"pipeline,column,kind,text,")
+        )
+        with out.open("wb" if is_renewed else "xb") as file:
             file.write(sheet.getvalue().encode())
     except OSError as error:
         raise DqError(f"{out} cannot be written: {error.strerror}.") from None
-    say(f"Open items written to {out}: {len(items):,}.")
+    say(f"{'Decisions' if decided else 'Open items'} written to {out}: {count:,}.")
 
 
 @review.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--encoding", default="utf-8", show_default=True, help="Of a CSV file.")
+@click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
 @_name_option
 @project_options
 def import_decisions(
-    file: Path, encoding: str, name: str, folder: str | None, target: str | None
+    file: Path, encoding: str, sheet: str | None, name: str, folder: str | None, target: str | None
 ) -> None:
     """Store the decisions in an exported sheet: all of them, or none.
 
@@ -114,7 +132,7 @@ def import_decisions(
       dq review import open.xlsx && dq run
     """
     try:
-        options = ReadOptions(encoding=encoding, multiline=True)
+        options = ReadOptions(encoding=encoding, multiline=True, sheet=sheet)
     except ValidationError:
         raise ConfigError(f"Unknown encoding '{encoding}'. Try cp1252 or utf-16.") from None
     imported = import_sheet(Project.load(folder, target), file, options, name)

@@ -30,6 +30,7 @@ _NOTES = {
     "grade": "grade",
     "skipped_files": "skipped",
     "erased_again": "erased",
+    "unplaced_mends": "mends",
 }
 
 

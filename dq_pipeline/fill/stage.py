@@ -66,7 +66,7 @@ def open_and_known(
             text=target.input_text(rows),
             value=target.as_answer(rows),
         )
-        figures[f"open_{at}"] = sql(total, counts=target.is_open(), weight=weight)
+        figures[f"open_{at}"] = sql(total, counts=target.is_open(rows), weight=weight)
         figures[f"known_{at}"] = sql(
             total, counts=known if target.sources else False, weight=weight
         )
@@ -464,7 +464,7 @@ class Filling:
                 clean=self._clean.source,
                 texts=texts,
                 same=target.matches(self._clean, "t", "w"),
-                is_open=target.is_open("t"),
+                is_open=target.is_open(self._clean, "t"),
             )
             for target in self._columns[name]
         )
@@ -484,6 +484,9 @@ class Filling:
         by_verdict, cells = cells_by_verdict(warehouse, proposals.source), Counter[str]()
         for (_, verdict), number in by_verdict.items():
             cells["in_review" if verdict == "uncertified" else verdict] += number
+        if self.rule_targets:
+            disputed = sql("SELECT SUM(row_count) FROM $rows AS d", rows=open_disputes(self.store))
+            cells["in_review"] += int(warehouse.value(disputed) or 0)
         for name, auditor in auditors.items():
             of_column = proposals.where(sql("column_name = $name", name=name))
             auditor.draw(self._kept.without(name, of_column).source, partial(self._files_of, name))

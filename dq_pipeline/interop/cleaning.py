@@ -169,20 +169,21 @@ def _typed(plan: ExportPlan, field: Field) -> Sql:
         with_comma = matches(text, "-?[0-9]+(,[0-9]+)?")
         text = sql("CASE WHEN $fits THEN REPLACE($text, ',', '.') END", fits=with_comma, text=text)
     elif field.rules.format:
-        text = _in_iso(plan, field, text)
+        first, *others = (_in_iso(plan, field, way, text) for way in field.rules.formats)
+        text = sql("COALESCE($first, $others)", first=first, others=others) if others else first
     elif field.type == "timestamp":
         ending = "CASE LENGTH($text) WHEN 10 THEN ' 00:00:00' WHEN 16 THEN ':00' ELSE '' END"
         text = concat([text, sql(ending, text=text)])
     return cast_if_plain(text, field.type, plan.pipeline.timezone)
 
 
-def _in_iso(plan: ExportPlan, field: Field, text: Sql) -> Sql:
+def _in_iso(plan: ExportPlan, field: Field, written: str, text: Sql) -> Sql:
     """Rearrange a time in the column's `format` into ISO order."""
-    parts = re.findall("%.|.", field.rules.format or "")
+    parts = re.findall("%.|.", written)
     codes = [part for part in parts if part.startswith("%")]
-    zone = literal_zone(field.rules.format or "") if field.type == "timestamp" else None
+    zone = literal_zone(written) if field.type == "timestamp" else None
     ending = "Z" if zone and zone.upper() in UTC_NAMES else zone or ""
-    has_am_pm = re.search("(?<!%)[AaPp][Mm]", field.rules.format or "")
+    has_am_pm = re.search("(?<!%)[AaPp][Mm]", written)
     if not {"%Y", "%m", "%d"} <= set(codes) <= set(_CODES) or ending[1:2].isalpha() or has_am_pm:
         reason = f"only {', '.join(_CODES)} can be read, so all its values become NULL"
         plan.leave_out(f"{field.name}.format", reason)

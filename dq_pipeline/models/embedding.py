@@ -1,7 +1,7 @@
 """A sentence-embedding model, which finds the known rows that mean what a text means."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from dq_pipeline.models.base import Assessment, Case, Model, Question, Reply, Task
 from dq_pipeline.models.cache import StoredVectors
@@ -17,6 +17,7 @@ from dq_pipeline.models.calibration import (
 from dq_pipeline.models.extraction import Extraction
 from dq_pipeline.models.learner import cannot_learn, is_hopeless
 from dq_pipeline.models.local import PretrainedSettings
+from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Warehouse
 
 # Sentence embeddings are trained with a softmax over their cosines times 20.
@@ -35,12 +36,23 @@ class EmbeddingSettings(PretrainedSettings, LearningSettings, name="embedding"):
         return [task.descriptions, self.precision]
 
     def open(self, warehouse: Warehouse, schema: str) -> Model:
+        return _Embedding(self, self._encoder())
+
+    def vectors(self, store: Store, column: str) -> StoredVectors:
+        """The model is loaded only once a text has no stored vector."""
+        load = cache(self._encoder)
+        return StoredVectors(store, self.vectors_name, column, lambda texts: load()(texts))
+
+    @property
+    def vectors_name(self) -> str:
+        return "@".join(filter(None, [self.model, self.edition]))
+
+    def _encoder(self) -> Encoder:
         with self.loading():
             from sentence_transformers import SentenceTransformer
 
             network = SentenceTransformer(self.model, **self.download).float()
-        encode = partial(network.encode, normalize_embeddings=True, show_progress_bar=False)
-        return _Embedding(self, encode)
+        return partial(network.encode, normalize_embeddings=True, show_progress_bar=False)
 
 
 class _Embedding(Model):
@@ -56,7 +68,7 @@ class _Embedding(Model):
 
     def _column(self, task: Task) -> "_Column":
         if not self._last or self._last.task is not task:
-            name = "@".join(filter(None, [self._settings.model, self._settings.edition]))
+            name = self._settings.vectors_name
             vectors = StoredVectors(self.store, name, task.column, self._encode)
             self._last = _Column(task, self._settings.precision, vectors)
         return self._last

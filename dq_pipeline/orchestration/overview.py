@@ -24,7 +24,7 @@ OVERVIEW = dg.AssetSpec(
     description="What is broken, since when, and who owns it. Renewed after each run.",
     group_name="dq_overview",
 )
-_SHOWN, _LEFT = 15, 5
+_SHOWN, _ENTRIES_SHOWN = 15, 3
 _PROBLEMS_SHOWN = 50
 
 
@@ -74,11 +74,9 @@ def overview(
     states = Counter(status.state for status in rows)
     metadata: Metadata = {
         "summary": f"{project.target_name}: {', '.join(f'{n} {s}' for s, n in states.items())}",
-        # One table of all the columns would be cut off in an ordinary window.
-        "pipelines": table_of(COLUMNS[:_LEFT], (status.row()[:_LEFT] for status in rows)),
-        "last_runs": table_of(
-            (COLUMNS[0], *COLUMNS[_LEFT:]), ((s.pipeline, *s.row()[_LEFT:]) for s in rows)
-        ),
+        # In an ordinary window Dagster has room for one column, which it wraps.
+        "in_short": table_of(["state"], zip(_in_short(rows)), cell_length=1_000),
+        "pipelines": table_of(COLUMNS, (status.row() for status in rows)),
         "failures": table_of(
             ("pipeline", "what", "since", "why"),
             (
@@ -105,6 +103,15 @@ def overview(
         "all_tokens": sum(status.health.tokens for status in rows),
     }
     return dg.AssetMaterialization(OVERVIEW.key, metadata=metadata, tags=tags)
+
+
+def _in_short(statuses: Sequence[PipelineStatus]) -> Iterator[str]:
+    for status in statuses:
+        name, state, *cells = status.row()
+        said = (f"{title}: {cell}" for title, cell in zip(COLUMNS[2:], cells, strict=True) if cell)
+        yield "; ".join([f"{name}: {state}", *said])
+        for entry in entries(status.problems)[:_ENTRIES_SHOWN]:
+            yield f"↳ {entry.subject}: {entry.lead.description}"
 
 
 def _if_new(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from dq_pipeline.clean.cells import CellChange, Cells, Join, changed_cells
 from dq_pipeline.clean.open_cells import RepairTarget
+from dq_pipeline.clean.repairs.compute import BY_MODELS, Formulas, has_source
 from dq_pipeline.fill.defaults import group_defaults, is_by_group
 from dq_pipeline.models.proposals import AI_FILLS, SUBJECT
 from dq_pipeline.state.store import Store
@@ -12,6 +13,7 @@ from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
     all_of,
+    any_of,
     column,
     is_in,
     left_join,
@@ -25,7 +27,11 @@ _EVIDENCE: Columns = {"model": "text", "prompt_hash": "text", "judge_score": "fl
 
 
 def final_rows(
-    store: Store, clean: Relation, targets: Sequence[RepairTarget], defaults: Mapping[str, str]
+    store: Store,
+    clean: Relation,
+    targets: Sequence[RepairTarget],
+    defaults: Mapping[str, str],
+    formulas: Formulas,
 ) -> Relation:
     cells = Cells(clean)
     spellings, blanks = ([g for g in targets if g.kind == kind] for kind in ("spelling", "blank"))
@@ -40,7 +46,9 @@ def final_rows(
         for at, target in enumerate(blanks)
         if target.name in defaults
     )
-    rows = cells.apply("default", last_resorts).rows
+    cells = cells.apply("default", last_resorts)
+    filled = [target.name for target in targets]
+    rows = formulas.again(store.warehouse, cells, filled, (*BY_MODELS, "default", "computed")).rows
     # A column's evidence stands beside its `_source`.
     beside = {f"{g.name}_source": [f"{g.name}_{part}" for part in _EVIDENCE] for g in targets}
     names = [name for first in clean.columns for name in (first, *beside.get(first, ()))]
@@ -72,11 +80,11 @@ def _default(
         answer = column("value", f"g{at}")
     value = target.typed(answer, rows.columns[target.name])
     when = sql("$waits IS NULL AND $value IS NOT NULL", waits=column("kind", f"w{at}"), value=value)
-    return CellChange(target.name, when, value, "default", joins=joins)
+    return CellChange(target.name, target.where_filled(when, rows), value, "default", joins=joins)
 
 
 def _open_cell_matches(target: RepairTarget, rows: Relation, alias: str) -> Sql:
-    return all_of([target.is_open("t"), target.matches(rows, "t", alias)])
+    return all_of([target.is_open(rows, "t"), target.matches(rows, "t", alias)])
 
 
 def _waiting(store: Store) -> Sql:
@@ -85,7 +93,9 @@ def _waiting(store: Store) -> Sql:
     return select(subject, store.table(AI_FILLS.name)).where(unanswered).distinct()
 
 
-def fill_changes(store: Store, rows: Relation, targets: Sequence[RepairTarget]) -> list[Sql]:
+def fill_changes(
+    store: Store, rows: Relation, targets: Sequence[RepairTarget], formulas: Formulas
+) -> list[Sql]:
     """Read the changes back from the final rows, which costs less than joining the fills again."""
     queries: list[Sql] = []
     for target in targets:
@@ -103,4 +113,12 @@ def fill_changes(store: Store, rows: Relation, targets: Sequence[RepairTarget]) 
             left_join(query, *join)
         sources = [MODEL_SOURCE[target.kind], *(["default"] if target.kind == "blank" else ())]
         queries.append(query.where(is_in(source, sources)))
+    for name, inputs in formulas.following([target.name for target in targets]).items():
+        source, after = column(f"{name}_source", "t"), rows.text(name, "t")
+        written = formulas.settings.columns[name].compute
+        query = changed_cells(
+            rows.source, column_name=name, before=None, after=after, source=source, reason=written
+        )
+        by_default = all_of([has_source([name], ["computed"]), has_source(inputs, ["default"])])
+        queries.append(query.where(any_of([has_source([name], ["ai_computed"]), by_default])))
     return queries

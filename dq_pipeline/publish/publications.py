@@ -28,6 +28,7 @@ _BY = {
     "copy": "a copy",
     "default": "a default",
     "ai_fill": "a model's fill",
+    "ai_computed": "a formula over a model's value",
     "ai_mapped": "a model's reading",
 }
 UNDONE = " undone"

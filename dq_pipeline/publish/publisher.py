@@ -10,12 +10,14 @@ from dq_pipeline.checks.evaluate import Scoped
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context
 from dq_pipeline.checks.tallies import Delta, Deltas
+from dq_pipeline.clean.arrival import Arrival
 from dq_pipeline.clean.cells import CHANGES, CLEAN_CHANGES, change_log, row_ids
 from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.clean.held import HeldBuild
 from dq_pipeline.clean.layout import under_published_names
 from dq_pipeline.clean.open_cells import RepairTarget
 from dq_pipeline.clean.record import CleanBuild, Journal, row_list
+from dq_pipeline.clean.repairs.compute import Formulas
 from dq_pipeline.clean.settings import Cleaning
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name, name_key
@@ -274,7 +276,11 @@ class Publisher:
         return Split(final, raw, self.rules, self.context, self._slice_key)
 
     def _final(self, clean: Relation) -> Relation:
-        return final_rows(self.store, clean, self.filled, self._fills.defaults)
+        return final_rows(self.store, clean, self.filled, self._fills.defaults, self._formulas)
+
+    @cached_property
+    def _formulas(self) -> Formulas:
+        return Formulas(self.settings, Arrival(self.source, self.settings.timezone))
 
     def _slice_key(self, rule: RowRule) -> Sql | None:
         unit, source = rule.unit(partitioned=self.source.calendar is not None), self.source
@@ -325,7 +331,7 @@ class Publisher:
         """Rows that are the same in the clean table, and now get another fill or verdict."""
         store, queries = self.store, list[Sql]()
         if self._fills.revised > last.fills_version:
-            fillable = [target.is_open() for target in self.filled]
+            fillable = [target.is_open(self._clean.table(store)) for target in self.filled]
             fillable += [  # A blank that a person could not tell takes the default.
                 sql(
                     "$source = 'review' AND $own IS NULL",
@@ -349,7 +355,9 @@ class Publisher:
     def _write_changes(self, changes: Changeset, touched: _Touched, added: _Tables) -> None:
         cleaned = self.store.relation(CLEAN_CHANGES, CHANGES.columns).where(touched.logged)
         filled = change_log(
-            changes, "publish", fill_changes(self.store, added.all_rows, self.filled)
+            changes,
+            "publish",
+            fill_changes(self.store, added.all_rows, self.filled, self._formulas),
         )
         both = union_all([cleaned.source, filled])
         gone = touched.gone and row_ids(touched.gone)

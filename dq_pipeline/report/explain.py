@@ -108,7 +108,7 @@ def _proposals(session: Session, clean: Relation, this_row: Sql) -> list[dict[st
         if f"{target.name}_{'source' if target.kind == 'blank' else 'typed'}" not in clean.columns:
             continue
         keys = {"text": target.input_text(clean), "within": target.within_value(clean)}
-        blank = select(keys, clean.source).where(all_of([this_row, target.is_open()]))
+        blank = select(keys, clean.source).where(all_of([this_row, target.is_open(clean)]))
         for text, within in store.warehouse.rows(blank):
             same = "column_name = $name AND input_text = $text AND within_value = $within"
             query = select(shown, store.table(AI_FILLS.name)).where(

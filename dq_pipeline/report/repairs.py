@@ -23,6 +23,7 @@ _METHODS = {
     "lookup": "Looked up in a reference table",
     "copy": "Copied from another column",
     "default": "Given a default value",
+    "ai_computed": "Computed by a formula from a model's value",
     "ai_mapped": "Respelt by a model, and accepted by a second",
     "ai_fill": "Filled in by a model, and accepted by a second",
 }

@@ -1,5 +1,6 @@
 """Renewing the store's copy of the open items, while people go on deciding."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ def update_items(store: ReviewStore, update: ItemUpdate) -> None:
         if (key := subject_id(pipeline, item.subject)) in unsettled
         or not histories[key].leaves_open(item)
     ]
-    items = list(_merged(pipeline, _blinded(update.items)))
+    items = _with_group_sizes(list(_merged(pipeline, _blinded(update.items))))
     fresh = {(item.origin, item.subject) for item in items}
     subjects = {subject_id(pipeline, item.subject) for item in items if decided or unsettled}
     items += (
@@ -105,6 +106,15 @@ def _blinded(items: Sequence[Item]) -> Iterator[Item]:
         yield (
             item._replace(verdict=None, judge_score=None, judge_reason=None) if is_audited else item
         )
+
+
+def _with_group_sizes(items: Sequence[Item]) -> list[Item]:
+    """A group takes its place in the queue by all its rows. One spelling alone is no group."""
+    groups = defaultdict(list)
+    for item in (item for item in items if item.group and not item.is_variant):
+        groups[item.group].append(item.row_count)
+    rows = {group: sum(own) for group, own in groups.items() if own[1:]}
+    return [item._replace(group_rows=rows.get(item.group, 0)) for item in items]
 
 
 def _merged(pipeline: str, items: Iterable[Item]) -> Iterator[Item]:

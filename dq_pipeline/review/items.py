@@ -28,6 +28,8 @@ from dq_pipeline.warehouse.sql import ColumnType
 
 ROW = "row"
 """The kind of a quarantined row."""
+EXAMPLES, LEADING_COLUMNS = 3, 8
+"""A card shows so many rows at first, and so many of their columns."""
 
 
 class Refused(DqError):
@@ -66,6 +68,9 @@ class Item(NamedTuple):
     rows: Sequence[Row] = ()
     is_variant: bool = False
     """Whether this item is hidden behind another that differs only in case, accents or spacing."""
+    group: str | None = None
+    """Spellings of one group are shown on one card."""
+    group_rows: int = 0
 
     @classmethod
     def of(cls, pipeline: str, origin: str, open_item: OpenItem) -> "Item":
@@ -108,15 +113,23 @@ class Item(NamedTuple):
     def subject(self) -> Subject:
         return self.column_name, self.kind, self.input_text, self.within_value
 
+    def proposing(self, value: str, reason: str) -> "Item":
+        proposal = OpenItem(*self.subject, self.row_count, "proposed", value, "", None, reason)
+        return Item.of(self.pipeline, self.origin, proposal)
+
     def takes_answer_to(self, item_id: str, action: str) -> bool:
         """Whether an answer to `item_id`, perhaps an older id of this item, is still valid."""
         is_same_proposal = item_id.split("-")[2:3] == self.item_id.split("-")[2:]
-        return is_same_proposal or (not self.row_count and action != "accept")
+        # A spelling's proposal follows people's answers, so a sheet's own value must outlast it.
+        is_own = action != "accept" and (not self.row_count or self.kind == "spelling")
+        return is_same_proposal or is_own
 
     @property
     def rank(self) -> int:
         """Findings that the scan is unsure of come first, then what settles the most rows."""
-        return -self.row_count - (2**60 if self.verdict == UNSURE else 0)
+        together = int(_digest(self.group)[:4], 16) if self.group_rows else 0
+        rows = (self.group_rows or self.row_count) << 16 | together
+        return -rows - (2**60 if self.verdict == UNSURE else 0)
 
     @property
     def takes_rows(self) -> bool:
@@ -215,6 +228,19 @@ class ReviewColumn(BaseModel):
         values = list(dict.fromkeys(value for _, value in found))
         return values[:KEYS] or self._nearest(wanted, allowed, fuzz.ratio, 45)
 
+    def open_subjects(self, row: Row) -> list[Subject]:
+        """The texts under which the queue may be asking about this row's cell."""
+        cell, within = row.cells.get(self.name), row.cells.get(self.within or "") or ""
+        if cell is not None:
+            return [(self.name, "spelling", cell, within)]
+        texts = {name: (row.cells.get(name) or "").strip() for name in self.sources}
+        lines = [
+            f"{name}: {text}" if texts.keys() - {name} else text
+            for name, text in texts.items()
+            if text
+        ]
+        return [(self.name, "blank", "\n".join(lines), within)] if lines else []
+
     def hint(self, item: Item) -> str | None:
         reference = self.reference
         value = item.kind == "spelling" and self.within and reference.match(item.input_text)
@@ -246,20 +272,25 @@ class ReviewColumn(BaseModel):
     def _checked_value(self, item: Item, typed: str) -> str:
         if not typed.strip():
             raise Refused("Give the right value.")
-        if item.kind == CELL and not self.is_listed:
+        is_new_side = item.kind == REPAIR and not self.reference.match(typed)
+        if (item.kind == CELL or is_new_side) and not self.is_listed:
             rules = ColumnRules.model_validate(self.rules)
             reader, typed = Reader(rules, self.type, self.reference, self.timezone), typed.strip()
             try:
-                return as_stored(reader, typed, is_shown=typed in (item.value, *self.allowed(item)))
+                value = as_stored(
+                    reader, typed, is_shown=typed in (item.value, *self.allowed(item))
+                )
+                is_utc = is_new_side and self.type == "timestamp" and self.timezone != "UTC"
+                return f"{value}Z" if is_utc else value
             except ValueError as problem:
                 raise Refused(f"{self.name} '{typed}' {problem}.") from None
         allowed = self.allowed(item)
-        value = typed if typed in allowed else self.reference.match(typed, item.within_value)
-        if value is None or value not in allowed:
+        listed = typed if typed in allowed else self.reference.match(typed, item.within_value)
+        if listed is None or listed not in allowed:
             near = self.search(typed, allowed)[:_NEAREST]
             advice = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
             raise Refused(f"'{typed}' is not a value of {self.name}.{advice}")
-        return value
+        return listed
 
     @cached_property
     def _names(self) -> list[tuple[str, str]]:

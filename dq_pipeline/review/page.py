@@ -1,10 +1,12 @@
 """The review page. It reads and writes the review store, and never opens the warehouse."""
 
 import hmac
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
@@ -28,11 +30,15 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from dq_pipeline.clean.decisions import CELL, Decision
+from dq_pipeline.clean.open_cells import LOOKUP, REPAIR
 from dq_pipeline.config.errors import ConfigError, DqError
+from dq_pipeline.config.names import slug
 from dq_pipeline.project.project import Project
 from dq_pipeline.review.countdown import AUDITS, ColumnAudit
 from dq_pipeline.review.items import (
     EMPTIED_KINDS,
+    EXAMPLES,
+    LEADING_COLUMNS,
     ROW,
     Item,
     Refused,
@@ -147,6 +153,15 @@ class PageState(NamedTuple):
         return f"{path}?{urlencode({k: v for k, v in (self._asdict() | changes).items() if v})}"
 
 
+_SETTING = re.compile(r"`[\w.]+(: \w+)?`")
+_WHY_ASKED = {
+    "blank": "This cell is empty.",
+    "spelling": "This is not one of the allowed values.",
+    REPAIR: "Rows that should agree do not.",
+    LOOKUP: "The reference table does not settle it.",
+}
+
+
 class Card(NamedTuple):
     """An item, with what the page needs to draw it."""
 
@@ -154,6 +169,30 @@ class Card(NamedTuple):
     column: ReviewColumn
     rows: list[tuple[Row, dict[str, Decision]]]
     """Each row, with the current decisions on its cells by column."""
+    members: Sequence[Item] = ()
+    """The spellings of its group on this page, if it stands for several."""
+
+    @property
+    def examples(self) -> list[tuple[Row, dict[str, Decision]]]:
+        """Rows with different values come first, so that each side of a tie shows."""
+        seen, name = Counter[str | None](), self.item.column_name
+
+        def repeats(row: Row) -> int:
+            seen[row.cells.get(name)] += 1
+            return seen[row.cells.get(name)]
+
+        return sorted(self.rows, key=lambda entry: repeats(entry[0]))[:EXAMPLES]
+
+    @property
+    def reason(self) -> str:
+        """Why it is asked, without advice about settings, which is for the pipeline's owner."""
+        sentences = re.split(r"(?<=\.) ", self.item.judge_reason or "")
+        said = " ".join(sentence for sentence in sentences if not _SETTING.search(sentence))
+        return f"{_WHY_ASKED.get(self.item.kind, '')} {said}".strip()
+
+    @property
+    def takes_any_value(self) -> bool:
+        return self.item.kind == CELL or (self.item.kind == REPAIR and not self.column.is_listed)
 
     @property
     def can_be_emptied(self) -> bool:
@@ -174,7 +213,14 @@ class Card(NamedTuple):
         names = list(self.rows[0][0].cells)
         if self.item.kind != ROW:
             return [name for name in (self.column.name, self.column.within) if name in names]
-        return sorted(names, key=lambda name: name.lower() not in (self.item.judge_reason or ""))
+        checks = (self.item.judge_reason or "").split(", ")
+
+        def likeness(name: str) -> tuple[int, bool]:
+            """`customer_id_not_null` is a check of `customer_id`, and not of `id` or `customer`."""
+            is_named = any(check.startswith(f"{slug(name)}_") for check in checks)
+            return is_named * len(name), any(f"_{slug(name)}_" in f"_{c}_" for c in checks)
+
+        return sorted(names, key=likeness, reverse=True)
 
 
 def listing(
@@ -209,10 +255,10 @@ def listing(
         "pipelines": sorted({view.pipeline, *(name for _, name, _, _ in counts)} - {""}),
         "kinds": sorted({view.kind, *(kind for _, _, kind, _ in counts)} - {""}),
         "progress": progress,
-        "cards": _cards(reviews, items),
+        "cards": _cards(reviews, items) if view.q else _grouped(_cards(reviews, items), reopened),
         "reopened": reopened.item_id if reopened else "",
         "conflicts": [_conflict(reviews, entry) for entry in disputed],
-        "decided": decided,
+        "decided": [(entry, _rows_of(reviews, entry)) for entry in decided],
     }
 
 
@@ -254,11 +300,32 @@ def _cards(reviews: ReviewService, items: Sequence[Item]) -> list[Card]:
     return cards
 
 
+def _grouped(cards: Sequence[Card], alone: Item | None) -> list[Card]:
+    def group(card: Card) -> str | None:
+        return card.item.group if card.item.group_rows and card.item != alone else card.item.item_id
+
+    merged = []
+    for _, (first, *others) in groupby(cards, key=group):
+        members = sorted((card.item for card in (first, *others)), key=lambda i: -i.row_count)
+        merged.append(first._replace(members=members if others else ()))
+    return merged
+
+
+def _rows_of(reviews: ReviewService, entry: StoredDecision) -> Sequence[Row]:
+    """The rows of its card. Of a decision on one cell, that row, or else the cell as it came."""
+    decision = entry.decision
+    if decision.kind != CELL:
+        return max((item.rows for item in _items_of(reviews, entry)), key=len, default=())
+    cards = reviews.store.items_by("subject", [entry.card]) if entry.card else []
+    rows = (row for item in (*cards, *_items_of(reviews, entry)) for row in item.rows)
+    as_it_came = Row(decision.input_text, {decision.column_name: decision.within_value or None})
+    return [next((row for row in rows if row.name == decision.input_text), as_it_came)]
+
+
 def _conflict(
     reviews: ReviewService, entry: StoredDecision
 ) -> tuple[StoredDecision, Decision | None, Sequence[Row]]:
-    rows = max((item.rows for item in _items_of(reviews, entry)), key=len, default=())
-    return entry, reviews.history_of(entry).current, rows
+    return entry, reviews.history_of(entry).current, _rows_of(reviews, entry)
 
 
 Form = QueryParams
@@ -267,6 +334,7 @@ _TEMPLATES = Environment(
     loader=FileSystemLoader(_HERE / "templates"), autoescape=True, undefined=StrictUndefined
 )
 _TEMPLATES.filters |= {"in_words": in_words, "number": "{:,}".format}
+_TEMPLATES.globals["LEADING_COLUMNS"] = LEADING_COLUMNS
 _FORM_BYTES = 64_000
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -312,10 +380,13 @@ class ReviewPage:
         response.headers.update(_HEADERS)
         return response
 
-    def _show(self, request: Request, problem: str = "", typed: Form | None = None) -> Response:
+    def _show(
+        self, request: Request, problem: str = "", typed: Form | None = None, saved_ids: str = ""
+    ) -> Response:
         query = _query(request)
+        ids = (saved_ids or query.get("saved", "")).split(",")
         with open_reviews(self._project) as reviews:
-            entries = filter(None, map(reviews.store.decision, query.get("saved", "").split(",")))
+            entries = filter(None, map(reviews.store.decision, ids))
             saved = [e.decision for e in entries if reviews.history_of(e).current == e.decision]
             undone = reviews.store.decision(query.get("undone", ""))
             shown = listing(reviews, PageState.of(query), undone)
@@ -345,6 +416,9 @@ class ReviewPage:
             column = reviews.store.column(item.pipeline, query.get("column") or item.column_name)
         is_items_column = column.name == item.column_name
         allowed = column.allowed(item) if is_items_column else column.reference.values
+        row = next((row for row in item.rows if row.name == query.get("row")), None)
+        if row and column.within in row.cells:
+            allowed = column.reference.allowed(row.cells[column.within or ""]) or allowed
         return JSONResponse(column.search(query.get("q", "")[:200], allowed))
 
     def _decide(self, request: Request, form: Form) -> Response:
@@ -354,17 +428,21 @@ class ReviewPage:
         try:
             with open_reviews(self._project, write=True) as reviews:
                 item_ids = form.getlist("item") or [""]
+                if action == "accept":  # Of several, those without a proposal stay open.
+                    item_ids = [
+                        i for i in item_ids if reviews.find(i).value is not None
+                    ] or item_ids
                 outcomes = [
                     reviews.decide(item_id, action, value, by, cell) for item_id in item_ids
                 ]
         except Refused as refusal:
             return self._show(request, f"Not saved. {refusal}", form)
+        ids = ",".join(found.decision_id for found in outcomes if isinstance(found, Decision))
         if conflicts := [
             outcome.describe() for outcome in outcomes if isinstance(outcome, Conflict)
         ]:
-            return self._show(request, " ".join(conflicts))
-        ids = (outcome.decision_id for outcome in outcomes if isinstance(outcome, Decision))
-        return _back(request, saved=",".join(ids), rows=cell and form.get("item"))
+            return self._show(request, " ".join(conflicts), saved_ids=ids)
+        return _back(request, saved=ids, rows=cell and form.get("item"))
 
     def _undo(self, request: Request, form: Form) -> Response:
         try:

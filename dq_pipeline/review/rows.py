@@ -19,7 +19,7 @@ from dq_pipeline.models.proposals import OpenItem
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.review.item_update import MOST_ROWS
-from dq_pipeline.review.items import ROW, Item, Row, subject_id
+from dq_pipeline.review.items import EXAMPLES, LEADING_COLUMNS, ROW, Item, Row, subject_id
 from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
@@ -35,7 +35,6 @@ from dq_pipeline.warehouse.sql import (
 from dq_pipeline.warehouse.text_sql import trimmed
 
 MOST_QUARANTINED = 1_000
-_MOST_COLUMNS = 8
 _GROUP, _TEXT, _WITHIN = "_dq_group", "_dq_text", "_dq_within"
 _SUBJECT = {name: column(name) for name in (_TEXT, _WITHIN, "_line")}
 
@@ -96,7 +95,7 @@ class RowFinder:
         }
         rows = select(outputs, first)
         left_join(rows, self._clean.source, "r", sql("r._row = t._row"))
-        names = list(dict.fromkeys(name for columns in shown.values() for name in columns))
+        names = list(dict.fromkeys(name for columns, _ in shown.values() for name in columns))
         given = self.cleaner.given_rows(among=first)
         rows_of: dict[Subject, list[Row]] = {}
         for row, at, text, within in self._read(
@@ -109,7 +108,8 @@ class RowFinder:
             for subject in subjects:
                 name, kind, _, _ = subject
                 if text in texts[name, kind]:
-                    rows_of.setdefault(subject, []).append(_narrowed(row, shown[name]))
+                    own, (columns, leading) = rows_of.setdefault(subject, []), shown[name]
+                    own.append(_narrowed(row, columns[: None if len(own) < EXAMPLES else leading]))
         return rows_of
 
     def quarantined(self, built: JudgedBuild, sent: Sequence[Item]) -> list[Item]:
@@ -164,15 +164,18 @@ class RowFinder:
     def _given(self) -> Relation:
         return self.cleaner.given_rows()
 
-    def _shown(self, name: str) -> list[str]:
-        """The columns on a card: the key, this column and its inputs, then as many as fit."""
+    def _shown(self, name: str) -> tuple[list[str], int]:
+        """The columns on a card: the key, this column and its inputs, then the others.
+
+        Also says how many of them the rows have that are not examples.
+        """
         pipeline, reference = self.pipeline, self.cleaner.references.get(name)
         rules = pipeline.columns.get(name)
         read = [name_read for _, name_read in rules.names_read(pipeline.dialect)] if rules else []
         within = [reference.within] if reference and reference.within else []
         wanted = [*pipeline.key, name, *within, *read]
         first = dict.fromkeys(filter(None, (find_name(name, self.columns) for name in wanted)))
-        return [*first | dict.fromkeys(self.columns)][: max(len(first), _MOST_COLUMNS)]
+        return [*first | dict.fromkeys(self.columns)], max(len(first), LEADING_COLUMNS)
 
     def _audited(self, names: Mapping[str, set[str]]) -> Sql:
         """The changed rows that the audit asks about. `names` gives row names by column."""
@@ -202,7 +205,7 @@ class RowFinder:
         else:
             target_kind = "blank" if kind == LOOKUP else kind
             [target] = [t for t in targets.of_models if (t.name, t.kind) == (name, target_kind)]
-            joined, text, is_open = None, target.input_text(clean, "t"), target.is_open("t")
+            joined, text, is_open = None, target.input_text(clean, "t"), target.is_open(clean, "t")
             if kind == LOOKUP and target.rules.fill and (lookup := target.rules.fill.lookup):
                 table = LookupTable(store, name, lookup, target.timezone)
                 text = table.input_text(clean, "t")

@@ -87,8 +87,17 @@ class History:
         )
 
     def answered(self, item: Item, answer: Decision) -> list[Decision] | Conflict:
-        """The records that an answer adds. A repeat adds none, unless it is a new audit label."""
+        """The records that an answer adds. A repeat adds none, unless it is a new audit label.
+
+        One's own earlier answer is replaced.
+        """
         if self.current and not _agree(answer, self.current):
+            if (self.current.decided_by, self.current.origin) == (answer.decided_by, answer.origin):
+                others = (d for d in self._per_spelling if d.subject != answer.subject)
+                undone = [
+                    _undo(d, answer.decided_by, _OVERRULED) for d in others if d.origin != "audit"
+                ]
+                return self._stamped([*undone, answer])
             same = (decision for decision in self.disputes if _agree(decision, answer))
             earlier = next(
                 (decision for decision in same if decision.origin == answer.origin), None

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 from uuid import uuid4
 
+from dq_pipeline.audit.draws import Subject
 from dq_pipeline.clean.decisions import CELL, ORDINARY, PLACEHOLDER, Decision
 from dq_pipeline.project.project import Project
 from dq_pipeline.review.countdown import count_down
@@ -82,24 +83,29 @@ class ReviewService:
         self, item_id: str, action: str, typed: str, by: str, cell: Cell | None = None
     ) -> tuple[Item, Decision, str | None]:
         """Validate an answer. Returns its item, its decision and, for one cell, its `card`."""
-        item, card, of_item = self.find(item_id), None, None
+        item, card, asked = self.find(item_id), None, list[Subject]()
         if not item.takes_answer_to(item_id, action):
             raise Refused(_GONE)
         if item.origin == "audit" and not item_id.startswith("audit-"):
             item = item._replace(origin="queue")  # It has left the queue, where it was answered.
         if cell:
             if cell.column == item.column_name and item.kind != CELL:
-                of_item = self.history(item.pipeline, item).current
+                asked = [item.subject]
+            elif item.kind == ROW:
+                of_column = self.store.column(item.pipeline, cell.column)
+                rows = (row for row in item.rows if row.name == cell.row)
+                asked = [subject for row in rows for subject in of_column.open_subjects(row)]
             item, card = _cell_of(item, cell), subject_id(item.pipeline, item.subject)
         elif item.kind == ROW:
             raise Refused("Choose the cell to mend.")
         column = self.store.column(item.pipeline, item.column_name)
         action, value = column.resolve(item, action, typed)
-        if of_item and of_item.action != "unknown" and of_item.value != value:
+        if first := self._other_answers(item.pipeline, asked, value):
             raise Refused(
-                f"{of_item.decided_by} has already decided all its rows ({in_words(of_item)}). "
+                f"{first[0].decided_by} has already decided all its rows ({in_words(first[0])}). "
                 "Undo that under Decided to answer row by row."
             )
+        self._refuse_if_all_are_mended(item, value)
         self._refuse_contradiction(item, value)
         reason = (cell and cell.reason.strip()) or None
         new = Decision(
@@ -173,6 +179,35 @@ class ReviewService:
                 self._add(pipeline, decision, [decision])
             else:
                 self.post(Item.of_decision(pipeline, decision), decision, None)
+
+    def _other_answers(
+        self, pipeline: str, subjects: Sequence[Subject], value: str | None
+    ) -> list[Decision]:
+        histories = self.store.histories(subject_id(pipeline, subject) for subject in subjects)
+        current = filter(None, (history.current for history in histories.values()))
+        return [d for d in current if d.action != "unknown" and d.value != value]
+
+    def _refuse_if_all_are_mended(self, item: Item, value: str | None) -> None:
+        """A mend wins over an answer for a text, which would then change nothing."""
+        rows = [row for row in item.rows if item.column_name in row.cells]
+        if item.origin != "queue" or not item.takes_rows or not 0 < item.row_count <= len(rows):
+            return
+        cells = [row.subject(item.column_name) for row in rows]
+        if len(mends := self._other_answers(item.pipeline, cells, value)) == len(cells):
+            raise Refused(
+                f"{mends[0].decided_by} has already mended its rows ({in_words(mends[0])}). "
+                "Undo that under Decided to answer otherwise."
+            )
+
+    def take_in(self, pipeline: str, decision: Decision) -> Decision | Conflict | None:
+        """Add a decision that was made on another target. A new one keeps its author and time."""
+        history = self.history(pipeline, decision)
+        if decision.decision_id in history.ids or history.has_dropped(decision):
+            return None
+        if history.decisions:
+            return self.post(Item.of_decision(pipeline, decision), decision, None)
+        self._add(pipeline, decision, [decision])
+        return decision
 
     def _refuse_contradiction(self, item: Item, value: str | None) -> None:
         """The audit may ask about a spelling while the queue asks whether it is a placeholder."""

@@ -1,7 +1,8 @@
 """Reviewing through a spreadsheet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import IO
 
@@ -9,7 +10,8 @@ from dq_pipeline.clean.decisions import CELL, Decision
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name, fold
 from dq_pipeline.project.project import Project
-from dq_pipeline.review.items import Item, Refused, Row, subject_id
+from dq_pipeline.review.decided_file import is_of_decisions, read_decisions
+from dq_pipeline.review.items import LEADING_COLUMNS, Item, Refused, Row, subject_id
 from dq_pipeline.review.rules import Conflict, History
 from dq_pipeline.review.service import ReviewService, open_reviews
 from dq_pipeline.sources.formats.delimited import as_inert, write_csv
@@ -21,6 +23,7 @@ _OPINION = ("verdict", "judge_score", "judge_reason")
 _CONTEXT = ("example_rows", "nearest_values")
 _ANSWER = ("decision", "value", "item")
 PROBLEMS_SHOWN = 20
+Cells = Sequence[str | None]
 
 
 @dataclass
@@ -55,13 +58,18 @@ def write_sheet(
 
 def _described(row: Row) -> str:
     """A row on one line, because line breaks would upset the detection of the delimiter."""
-    cells = " · ".join(f"{name}: {text[:200]}" for name, text in row.cells.items() if text)
+    cells = " · ".join(
+        f"{name}: {text[:200]}" for name, text in islice(row.cells.items(), LEADING_COLUMNS) if text
+    )
     return " ".join(cells.split())
 
 
 def import_sheet(project: Project, path: Path, options: ReadOptions, by: str) -> SheetResult:
     """Store every answer in the file, or none."""
     header, records = read_records(path, options)
+    rows = dict(_as_numbered_in_a_spreadsheet(records))
+    if is_of_decisions(header):
+        return _import_decided(project, path, header, rows)
     places = []
     for name in _ANSWER:
         if (found := find_name(name, header)) is None:
@@ -69,7 +77,7 @@ def import_sheet(project: Project, path: Path, options: ReadOptions, by: str) ->
         places.append(header.index(found))
     imported, problems = SheetResult(), []
     with open_reviews(project, write=True) as reviews:
-        for line, cells in records.items():
+        for line, cells in rows.items():
             decision, value, item_id = ((cells[at] or "").strip() for at in places)
             if not decision and not value:
                 continue
@@ -88,6 +96,28 @@ def import_sheet(project: Project, path: Path, options: ReadOptions, by: str) ->
         if problems:
             summary = f"Nothing was imported. Lines to fix: {len(problems):,}."
             raise DqError("\n".join([summary, *problems[:PROBLEMS_SHOWN]]))
+    return imported
+
+
+def _as_numbered_in_a_spreadsheet(records: Mapping[int, Cells]) -> Iterator[tuple[int, Cells]]:
+    """A cell with line breaks takes several lines of a CSV file, and one row of a spreadsheet."""
+    surplus, last_line, breaks = 0, 0, 0
+    for line, cells in records.items():
+        surplus += min(breaks, line - last_line - 1)
+        last_line, breaks = line, sum((cell or "").count("\n") for cell in cells)
+        yield line - surplus, cells
+
+
+def _import_decided(
+    project: Project, path: Path, header: Sequence[str], rows: Mapping[int, Cells]
+) -> SheetResult:
+    imported, decisions = SheetResult(), list(read_decisions(path, header, rows, project.names))
+    with open_reviews(project, write=True) as reviews:
+        for line, pipeline, decision in decisions:
+            if isinstance(outcome := reviews.take_in(pipeline, decision), Conflict):
+                imported.conflicts.append(f"{path}:{line}: {outcome.describe()}")
+            else:
+                imported.stored += bool(outcome)
     return imported
 
 

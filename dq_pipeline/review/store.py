@@ -407,6 +407,7 @@ def _search_columns(pipeline: str, record: Item | Decision, *more: str | None) -
 def _content_of(item: Item) -> dict[str, Any]:
     cells = (cell for row in item.rows for cell in row.cells.values())
     searched = [item.judge_reason, *cells] if item.kind == ROW else []
+    searched[:0] = [row.name for row in item.rows]
     return _search_columns(item.pipeline, item, item.value, *searched) | {
         "content": json.dumps(item)
     }

@@ -1,5 +1,6 @@
 """A run's use of the review store: it imports decisions, and sends what it left open."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ from dq_pipeline.config.names import fold
 from dq_pipeline.config.terminal import announce
 from dq_pipeline.fill.record import FillsBuild
 from dq_pipeline.fill.stage import Filling
+from dq_pipeline.models.base import ModelUnavailable
+from dq_pipeline.models.embedding import EmbeddingSettings
 from dq_pipeline.models.proposals import AI_FILLS, REVIEW_QUEUE
 from dq_pipeline.placeholders.stage import PLACEHOLDERS, Placeholder, ScanBuild
 from dq_pipeline.project.pipeline import Pipeline
@@ -33,6 +36,7 @@ from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.review.countdown import AUDITS, column_audits, count_down
 from dq_pipeline.review.item_update import ItemUpdate, update_items
 from dq_pipeline.review.items import Item, ReviewColumn
+from dq_pipeline.review.proposing import Proposer
 from dq_pipeline.review.rows import RowFinder
 from dq_pipeline.review.service import open_reviews
 from dq_pipeline.review.store import Filter, StoreUnavailable, file_of, is_on_server
@@ -196,12 +200,31 @@ class ReviewSync:
         suspected = {(found.column_name, "spelling", found.value) for found in self._suspected()}
         drawn = open_audit_items(store, with_reserve=True)
         items = [Item.of(name, "audit", text) for text in drawn]
-        items += (
-            Item.of(name, "queue", queued)
-            for queued in queue
-            if (queued.column_name, queued.kind, queued.input_text.strip()) not in suspected
-        )
+        spellings: dict[str, list[Item]] = defaultdict(list)
+        for queued in queue:
+            if (queued.column_name, queued.kind, queued.input_text.strip()) not in suspected:
+                is_spelling = queued.kind == "spelling"
+                item = Item.of(name, "queue", queued)
+                (spellings[queued.column_name] if is_spelling else items).append(item)
+        for column_name, own in spellings.items():
+            items += self._with_proposals(column_name, own)
         return self._rows.with_rows(items, sent)
+
+    def _with_proposals(self, name: str, spellings: Sequence[Item]) -> list[Item]:
+        cleaner, target = self._rows.cleaner, self.project.target
+        if name in self.pipeline.unreviewable:
+            return list(spellings)
+        decided = (d for d in cleaner.decisions if d.is_about(name, "spelling") and d.value)
+        answers = {decision.input_text: str(decision.value) for decision in decided}
+        embeddings = (
+            m for m in (*target.filler, *target.judge) if isinstance(m, EmbeddingSettings)
+        )
+        encode = next((model.vectors(self.store, name) for model in embeddings), None)
+        try:
+            return Proposer(cleaner.references[name], answers, encode).with_proposals(spellings)
+        except ModelUnavailable as error:
+            announce(f"{name}: proposals go by words alone, as the embedding model {error}")
+            return Proposer(cleaner.references[name], answers, None).with_proposals(spellings)
 
     def _scan_items(self, sent: list[Item]) -> list[Item]:
         unconfirmed = (found for found in self._suspected() if found.verdict != "confirmed")

@@ -50,7 +50,10 @@ def try_repairs(pipeline: Pipeline, source: Source, lookups: Sequence[LookupTabl
     repaired = {
         name: rules
         for name, rules in pipeline.columns.items()
-        if rules.expressions or rules.repair or rules.lookups or (rules.fill and rules.fill.by)
+        if rules.expressions
+        or rules.repair
+        or rules.lookups
+        or (rules.fill and (rules.fill.by or rules.fill.where))
     }
     wanted = [
         name_read

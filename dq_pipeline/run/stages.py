@@ -192,6 +192,9 @@ def _clean(session: Session) -> StageResult:
     review_of(session).clear_unused_parts()
     result = _result_of(session, built, built.table(session.store))
     result.counts, result.notes = {"new_rows": session.source.new_rows()}, notes
+    if built.unplaced_mends:
+        why = "as other rows now have their key. `dq review` asks again about each row"
+        notes["unplaced_mends"] = [f"{built.unplaced_mends:,} no longer apply, {why}"]
     return result
 
 

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
+from itertools import permutations
+from math import inf
 from typing import Any, NamedTuple
 
 from dq_pipeline.clean import numbers, times
 from dq_pipeline.clean.reader import Reader
-from dq_pipeline.clean.settings import ColumnRules
+from dq_pipeline.clean.settings import ColumnRules, read_two_ways
 from dq_pipeline.config.names import find_name, fold
+from dq_pipeline.survey.categories import hand_typed
 from dq_pipeline.survey.draft import DraftColumn, YamlEntry
 from dq_pipeline.survey.profile import (
     CODE,
@@ -24,11 +27,12 @@ from dq_pipeline.survey.source import OpenSource
 from dq_pipeline.warehouse.sql import NUMBERS, ValueType, column, is_in, select
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_YEAR_LAST, _MOST_FORMATS = re.compile(r"\s*\d\d?([-/.])\d\d?\1(\d{4}|\d\d)(?!\d)"), 4
 
 
 class InferredType(NamedTuple):
     type: ValueType
-    options: dict[str, str]
+    options: dict[str, Any]
     """What the column's settings need besides its type."""
     values: list[Any]
 
@@ -53,7 +57,7 @@ def inferred_types(texts: Sequence[str]) -> list[InferredType]:
     return found
 
 
-def _candidates(texts: Sequence[str]) -> Iterator[tuple[ValueType, dict[str, str]]]:
+def _candidates(texts: Sequence[str]) -> Iterator[tuple[ValueType, dict[str, Any]]]:
     if not any(text.strip().isdigit() for text in texts):
         yield "boolean", {}
     marks = {numbers.decimal_mark(text) for text in texts} - {None}
@@ -63,15 +67,40 @@ def _candidates(texts: Sequence[str]) -> Iterator[tuple[ValueType, dict[str, str
                 yield "integer", {"decimal": mark}
                 yield "decimal", {"decimal": mark}
                 yield "float", {"decimal": mark}
-    if dated := re.match(r"\s*\d\d?([-/.])\d\d?\1\d{4}", texts[0]):
-        for order in ("%d %m %Y", "%m %d %Y"):
-            for clock in _CLOCKS:
-                written = {"format": order.replace(" ", dated[1]) + clock}
+    if any(map(_YEAR_LAST.match, texts)):
+        for order in ("%d %m", "%m %d"):
+            if formats := _formats(texts, order):
+                written = {"format": formats if formats[1:] else formats[0]}
                 yield "date", written
                 yield "timestamp", written
     elif not any(times.day_order(text) or text.strip().isdigit() for text in texts):
         yield "date", {}
         yield "timestamp", {}
+
+
+def _formats(texts: Sequence[str], order: str) -> list[str]:
+    """The formats that the texts need, if days and months come in this `order`."""
+    found: dict[str, None] = {}
+    for text in {re.sub(r"\d", "0", text): text.strip() for text in texts}.values():
+        if dated := _YEAR_LAST.match(text):
+            day = f"{order} {'%Y' if len(dated[2]) == 4 else '%y'}".replace(" ", dated[1])
+            ways = [day + clock for clock in _CLOCKS]
+        else:
+            ways = [f"%Y-%m-%d{c}" for c in (*_CLOCKS[:3], "T%H:%M:%S", "T%H:%M:%S%z")]
+        if not (way := next((way for way in ways if _fits(text, way)), None)):
+            return []
+        found[way] = None
+    is_clear = not any(read_two_ways(*pair) for pair in permutations(found, 2))
+    # With only two-digit years, the year may as well come first.
+    has_year = any("%Y" in way for way in found)
+    return list(found) if is_clear and has_year and len(found) <= _MOST_FORMATS else []
+
+
+def _fits(text: str, way: str) -> bool:
+    try:
+        return times.by_format(text, way, 1969) is not None
+    except ValueError:
+        return False
 
 
 def _value(plain: str, kind: ValueType) -> Any:
@@ -84,7 +113,7 @@ def _value(plain: str, kind: ValueType) -> Any:
 
 MAX_SPELLINGS = 50_000
 ROWS_PER_LISTED_VALUE = 3
-_MOST_STEPS = 11
+_MOST_STEPS, _FEW_RUNS = 11, 1_000
 _CODE_NAME = re.compile(
     r"zip|post(al)?_?code|phone|(\b|_)(postal|cep|plz|fips|fax|ssn|ean|upc|gtin|isbn)(\b|_)",
     re.IGNORECASE,
@@ -97,6 +126,9 @@ _RUNS = re.compile(r"[A-Z]+|[a-z]+|[0-9]+|.", re.DOTALL)
 
 def draft_column(source: OpenSource, name: str, profile: ColumnProfile) -> DraftColumn:
     draft = DraftColumn(name, profile)
+    shares = [rows / (profile.rows or 1) for rows in (profile.nulls, *(n for _, n in profile.top))]
+    if_shuffled = profile.rows * (1 - sum(share**2 for share in shares))
+    draft.comes_in_runs = source.changes.get(profile.column, inf) < min(if_shuffled / 2, _FEW_RUNS)
     if name != profile.column:
         why = "the header would not give its checks names of their own"
         draft.settings.append(YamlEntry("also_named", [profile.column], why))
@@ -118,7 +150,7 @@ def draft_column(source: OpenSource, name: str, profile: ColumnProfile) -> Draft
     else:
         empty = f"{profile.rows - profile.present:,} of {profile.rows:,} rows are empty"
         draft.settings.append(YamlEntry("optional", True, empty))
-    if profile.type == "text" and not _list_values(source, draft):
+    if profile.type == "text" and not (hand_typed(source, draft) or _list_values(source, draft)):
         draft.checks += _text_rules(profile)
     elif scale := _scale(name, profile):
         draft.checks.append(
@@ -127,6 +159,28 @@ def draft_column(source: OpenSource, name: str, profile: ColumnProfile) -> Draft
     elif profile.min is not None and not (profile.type == "integer" and _CODE_NAME.search(name)):
         draft.checks += _bounds(profile)
     return draft
+
+
+def drop_what_moves(draft: DraftColumn, earlier: DraftColumn) -> None:
+    """What the later half of the rows has changed will change again. `earlier` is of the first."""
+    now, then = draft.profile, earlier.profile
+    kinds = {entry.key for entry in draft.settings}
+    if (now.distinct > then.distinct or draft.comes_in_runs) and "standardize" not in kinds:
+        draft.checks = [entry for entry in draft.checks if entry.key != "accepted_values"]
+        draft.settings = [entry for entry in draft.settings if entry.key != "values"]
+    if now.type not in NUMBERS or then.type not in NUMBERS or None in (now.min, then.min):
+        return
+    ends = {"min"} if now.min < min(then.min, 0) else set()
+    # A maximum that is far above the rest is followed by a higher one.
+    has_long_tail = now.stddev and float(now.max) - (now.mean or 0) > 4 * now.stddev
+    ends |= {"max"} if now.max > then.max or has_long_tail or draft.comes_in_runs else set()
+    for at, entry in enumerate(draft.checks):
+        if entry.key == "range" and not _scale(draft.name, now):
+            limits = {end: limit for end, limit in entry.value.items() if end not in ends}
+            if now.min >= 0 and (ends or now.min < then.min):
+                limits["min"] = "0"
+            draft.checks[at] = entry._replace(value=limits)
+    draft.checks = [entry for entry in draft.checks if entry.key != "range" or entry.value]
 
 
 def _add_plain_type(source: OpenSource, draft: DraftColumn) -> None:
@@ -144,7 +198,8 @@ def _add_plain_type(source: OpenSource, draft: DraftColumn) -> None:
 def _add_spelt_type(source: OpenSource, draft: DraftColumn) -> None:
     profile = draft.profile
     sample = [text for text, _ in profile.top if _is_value(text)]
-    if not sample or (profile.max_length or 0) > SHOWN_CHARACTERS or not inferred_types(sample):
+    may_have_a_type = sample and (all(map(_YEAR_LAST.match, sample)) or inferred_types(sample))
+    if not may_have_a_type or (profile.max_length or 0) > SHOWN_CHARACTERS:
         if sample and all(text.isdigit() for text in sample):
             draft.note = "text, because a number would lose leading zeros or digits"
         return

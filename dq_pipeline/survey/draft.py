@@ -33,6 +33,8 @@ class DraftColumn:
     checks: list[YamlEntry] = field(default_factory=list)
     respelt: bool = False
     """Whether cleaning gives other values than `typed_rows`, on which checks are tried."""
+    comes_in_runs: bool = False
+    """Whether equal values stand together, so that many rows are few cases."""
 
 
 @dataclass

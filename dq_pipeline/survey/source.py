@@ -1,11 +1,12 @@
 """Opening a command's SOURCE: a folder's feeds, files, a pipeline or tables."""
 
 import glob
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import count, takewhile
 from pathlib import Path, PurePosixPath
@@ -30,10 +31,10 @@ from dq_pipeline.sources.tables import TableSet
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import WarehouseError, table_parts
 from dq_pipeline.warehouse.duckdb import DuckDBSettings
-from dq_pipeline.warehouse.sql import Relation, column, identifier, select
+from dq_pipeline.warehouse.sql import Relation, column, identifier, select, sql
 
 MAX_FEEDS = 100
-_SHARED_COLUMNS = 0.7
+_SHARED_COLUMNS, _SHARED_IF_DATED = 0.7, 0.15
 _COLUMNS_OF_A_LIST = 3
 _TABLE_FILE = re.compile(r"\.(csv|tsv|psv|xlsx|parquet|jsonl?|ndjson|zip)(\.gz)?$", re.IGNORECASE)
 
@@ -84,7 +85,9 @@ def _grouped(headers: dict[str, set[str]]) -> list[list[str]]:
 
     def are_alike(name: str, other: str) -> bool:
         shared, either = headers[name] & headers[other], headers[name] | headers[other]
-        return len(shared) >= _SHARED_COLUMNS * len(either)
+        is_in_series = re.sub(r"\d", "0", name) == re.sub(r"\d", "0", other)
+        is_dated = is_in_series and re.search(r"\d{4}", name)
+        return len(shared) >= (_SHARED_IF_DATED if is_dated else _SHARED_COLUMNS) * len(either)
 
     first = next(iter(headers), "")
     is_wide = len(headers.get(first, ())) > _COLUMNS_OF_A_LIST
@@ -137,6 +140,12 @@ class OpenSource:
     unparsed: int = 0
     """Lines of a file that do not fit its header, and are not in `rows`."""
     pipeline: Pipeline | None = None
+    headers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By file, in the order of their names."""
+    earlier: Relation | None = None
+    """The first half of the files' rows, against which the second half can be tried."""
+    changes: Mapping[str, int] = field(default_factory=dict)
+    """By column, how often a row's cell differs from that of the row before."""
 
 
 def project_file(folder: str | None) -> Path | None:
@@ -232,7 +241,27 @@ def _of_feed(store: Store, feed: Feed, options: ReadOptions) -> OpenSource:
     paths = [(folder / pattern).as_posix() for pattern in feed.patterns]
     anywhere = given | {"files": paths if paths[1:] else paths[0]}
     label = feed.name if paths[1:] else feed.patterns[0]
-    return OpenSource(feed.name, store, _data_columns(raw, label), anywhere, _unparsed(store, raw))
+    events = sorted(files.deliveries.load_events.values(), key=lambda event: event.file)
+    headers = {event.file: json.loads(event.header or "[]") for event in events}
+    half = sql(
+        """SELECT * FROM $rows AS t
+        QUALIFY 2 * ROW_NUMBER() OVER (ORDER BY _file, _line) <= COUNT(*) OVER ()""",
+        rows=raw.rows.source,
+    )
+    store.create_as("earlier_rows", half)
+    earlier = _data_columns(Raw(raw.names, raw.rows.over(store.table("earlier_rows"))), label)
+    rows, unparsed = _data_columns(raw, label), _unparsed(store, raw)
+    return OpenSource(
+        feed.name, store, rows, anywhere, unparsed, None, headers, earlier, _changes(store, raw)
+    )
+
+
+def _changes(store: Store, raw: Raw) -> dict[str, int]:
+    differs = "$cell IS DISTINCT FROM LAG($cell) OVER (ORDER BY _file, _line)"
+    flags = {f"c{at}": sql(differs, cell=column(name)) for at, name in enumerate(raw.names)}
+    counts = {name: sql("COUNT_IF($flag)", flag=column(name)) for name in flags}
+    [found] = store.warehouse.rows(select(counts, select(flags, raw.rows.source)))
+    return {name: count or 0 for name, count in zip(raw.names, found, strict=True)}
 
 
 def _of_pipeline(opened: Source, pipeline: Pipeline) -> OpenSource:

@@ -1,14 +1,14 @@
 """Pipeline files to start from, which pass on the rows that they were made from."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from dq_pipeline.checks.scope import Context
 from dq_pipeline.clean.decisions import PLACEHOLDER
-from dq_pipeline.config.names import slug
+from dq_pipeline.config.names import find_name, slug
 from dq_pipeline.models.base import Failure, ModelUnavailable, prompt_template
 from dq_pipeline.models.chat import ChatModel, Request, as_data, object_schema
 from dq_pipeline.placeholders.census import ScanFinding
@@ -16,8 +16,9 @@ from dq_pipeline.project.pipeline import is_reserved
 from dq_pipeline.project.project import Project
 from dq_pipeline.project.target import Target
 from dq_pipeline.state.ledger import utc_now
-from dq_pipeline.survey.column_rules import draft_column
+from dq_pipeline.survey.column_rules import draft_column, drop_what_moves
 from dq_pipeline.survey.draft import CandidateCheck, Draft, DraftColumn, YamlEntry, try_checks
+from dq_pipeline.survey.feeds import former_headers, partitions, under_latest_headers
 from dq_pipeline.survey.profile import ColumnProfile, profile_columns, typed_rows
 from dq_pipeline.survey.scan import scan_source, without_placeholders
 from dq_pipeline.survey.source import OpenSource
@@ -110,7 +111,7 @@ def _name(proposed: str) -> str | None:
     return f"{slug(proposed)[:60]}_holds" if slug(proposed) else None
 
 
-MAX_NAME_LENGTH = 80
+MAX_NAME_LENGTH, _ENOUGH_TO_HALVE = 80, 20
 
 
 def suggest_pipelines(
@@ -129,6 +130,8 @@ def suggest_pipelines(
 
 
 def _draft(source: OpenSource, name: str) -> Draft:
+    former = former_headers(list(source.headers.values()))
+    source = under_latest_headers(source, former)
     findings = scan_source(replace(source, pipeline=None))
     # `missing` would copy a table that can be checked in place.
     sure = [
@@ -148,6 +151,7 @@ def _draft(source: OpenSource, name: str) -> Draft:
         YamlEntry("name", name),
         *_schema(source, name),
         YamlEntry("source", source.settings),
+        *filter(None, [partitions(list(source.headers))]),
     ]
     context, rows = Context(source.store, utc_now()), _as_cleaned(source, columns)
     table = source.settings.get("table", f"judged_{name}")
@@ -156,6 +160,11 @@ def _draft(source: OpenSource, name: str) -> Draft:
         _add_findings(drafted, [f for f in findings if f.column == drafted.profile.column], sure)
         if is_named_as_id(drafted.name):
             _drop_range(drafted)
+        _add_headers(drafted, former)
+    if source.earlier and count >= _ENOUGH_TO_HALVE:
+        earlier = without_placeholders(replace(source, rows=source.earlier), sure)
+        for drafted, then in zip(columns, profile_columns(source.store, earlier.rows), strict=True):
+            drop_what_moves(drafted, draft_column(earlier, drafted.name, then))
     _keep_passing(context, rows, columns)
     if key := find_key(source.store.warehouse, rows, columns):
         _add_key(draft, key, count)
@@ -167,6 +176,13 @@ def _draft(source: OpenSource, name: str) -> Draft:
     add_dependencies(context, rows, columns, may_repair="files" in source.settings)
     draft.checks += date_orders(context, rows, columns)
     return draft
+
+
+def _add_headers(drafted: DraftColumn, former: Mapping[str, list[str]]) -> None:
+    if own := former.get(find_name(drafted.profile.column, former) or ""):
+        listed = [h for entry in drafted.settings if entry.key == "also_named" for h in entry.value]
+        drafted.settings = [entry for entry in drafted.settings if entry.key != "also_named"]
+        drafted.settings.insert(0, YamlEntry("also_named", [*listed, *own], "in earlier files"))
 
 
 def _add_findings(draft: DraftColumn, findings: list[ScanFinding], sure: list[ScanFinding]) -> None:

@@ -210,7 +210,8 @@ MAX_DEPENDENT_COLUMNS = 60
 FEWEST_GROUPS = 5
 MOST_DISSENT = 0.1
 """The share of rows that may differ from their group."""
-_LEAST_KAPPA = 0.5
+_LEAST_KAPPA, _FEWEST_RUNS = 0.5, 40
+_COUNT = re.compile(r"count(?![ry])|total|number.of|quantity|qty|^n(um)?_", re.IGNORECASE)
 _LEAST_GROUP_SIZE = 3
 
 Codes = NDArray[np.int64]
@@ -236,6 +237,7 @@ def add_dependencies(
         for drafted in columns
         if rows.columns.get(drafted.name, "other") != "other"
         and 1 < drafted.profile.distinct <= drafted.profile.present / 2
+        and not _is_a_count(drafted)
     }
     sample = (
         _sample(context, rows, list(eligible)[:MAX_DEPENDENT_COLUMNS]) if len(eligible) > 1 else {}
@@ -245,6 +247,7 @@ def add_dependencies(
         CandidateCheck(eligible[name], YamlEntry("determined_by", {"columns": list(fit.keys)}))
         for name in sample
         if (fit := _best_fit(sample, name, [key for key in keys if key != name]))
+        if _is_no_accident(sample, eligible[name], fit)
     ]
     findings = try_checks(context, rows, candidates)
     for (owner, entry), finding in zip(candidates, findings, strict=True):
@@ -258,6 +261,19 @@ def add_dependencies(
             rule = {"by": entry.value["columns"], "apply": False}
             advice = "proposes in review; remove `apply` to overwrite where the majority is clear"
             owner.settings.append(YamlEntry("repair", rule, advice))
+
+
+def _is_no_accident(sample: dict[str, Codes], drafted: DraftColumn, fit: Fit) -> bool:
+    """In a few long runs of rows, nearly any two columns go together."""
+    groups = len(np.unique(_combined([sample[key] for key in fit.keys])))
+    return not drafted.comes_in_runs or groups >= _FEWEST_RUNS
+
+
+def _is_a_count(drafted: DraftColumn) -> bool:
+    """A count goes with a name only until it next changes. Ids and codes do not start at zero."""
+    profile = drafted.profile
+    is_number = profile.type == "integer" and not is_named_as_id(drafted.name)
+    return is_number and (profile.min == 0 or bool(_COUNT.search(drafted.name)))
 
 
 def _sample(context: Context, rows: Relation, names: list[str]) -> dict[str, Codes]:

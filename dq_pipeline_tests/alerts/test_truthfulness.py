@@ -73,7 +73,7 @@ def test_a_broken_file_keeps_its_owner(watched, hook, right, typo):
     file.write_text(file.read_text().replace(right, typo))
     watched.tick()
     assert "Owner: data-platform" in hook.received[-1]["message"]
-    assert "data-platform" in rows(watched.overview()["pipelines"])[0]
+    assert "owner: data-platform" in rows(watched.overview()["in_short"])[0][0]
 
 
 def test_a_change_waits_while_dagster_has_other_checks_than_the_file(watched, hook):

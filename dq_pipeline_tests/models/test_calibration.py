@@ -36,7 +36,7 @@ def test_a_score_is_the_share_of_such_values_that_are_right():
     proposed = zip(NEW, filled([text for text, _ in NEW]), strict=True)
     rows = [(text, value, value == truth) for (text, truth), value in proposed if value]
     found = judged([row[:2] for row in rows])
-    for is_accepted, least, share in ((True, 350, 0.99), (False, 120, 0.5)):
+    for is_accepted, least, share in ((True, 350, 0.99), (False, 120, 0.6)):
         own = [(a.score, r[2]) for (a, ok), r in zip(found, rows, strict=True) if ok == is_accepted]
         scores, right = (sum(column) / len(own) for column in zip(*own, strict=True))
         assert len(own) > least

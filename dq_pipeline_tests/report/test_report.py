@@ -161,18 +161,18 @@ def test_changes_of_a_sensitive_column_are_counted_and_not_shown(bench):
     [
         (Outcome(9, 9, 0, None, None), None, None, "Nobody has checked"),
         (
-            Outcome(9, 9, 0, None, None),
+            Outcome(9, 9, 0, None, None, vouched=9),
             0.98,
             0.9399,
-            "98% of the changes in it were right. Of all, at least 93.9%",
+            "98% of the changes in it were right. With 95% confidence, at least 93.9%",
         ),
         (Outcome(9, 9, 0, 0.95, None), 1.0, None, "not yet proof"),
-        (Outcome(9, 9, 0, 0.95, 0.7), 1.0, 0.95, "Certified by an audit: at least 95%"),
+        (Outcome(9, 9, 0, 0.95, 0.7, vouched=9), 1.0, 0.95, "at least 95.0% of the published"),
         (
             Outcome(9, 9, 0, 0.95, 0.7, drift=["later rows differ"]),
             1.0,
             0.95,
-            "But later rows differ.",
+            "Later fills are withheld, as later rows differ.",
         ),
     ],
 )
@@ -188,7 +188,7 @@ def test_an_audits_labels_reach_the_page(bench):
     label(bench, open_items(bench))
     bench.run()
     precision = percent(grade(bench)["precision"])
-    assert f"{precision} of the changes in it were right. Of all, at least" in text_of(
+    assert f"{precision} of the changes in it were right. With 95% confidence" in text_of(
         report(bench)
     )
 

@@ -326,15 +326,17 @@ def test_the_page_leads_with_the_audit_and_the_grade_agrees_with_itself(bench):
     bench.run()
     needed, page = grade(bench)["labels_needed"], client(bench)
     first = shown(page.get("/"))
-    assert f"800 fills are withheld. {needed} more labels in the audit would release" in first
+    assert f"800 fills are withheld. {needed} more clean labels in the audit would release" in first
     assert "A random sample" in first
     sheet = [row | {"decision": "accept"} for row in exported(bench, "--audit")]
     imported(bench, [sheet[0] | {"decision": "unknown"}, *sheet[1:10]])
-    assert f"{needed - 10} more labels" in shown(page.get("/"))
+    after_an_error = int(re.search(r"(\d+) more clean labels", shown(page.get("/")))[1])
+    assert after_an_error == len(exported(bench, "--audit")) > needed
     imported(bench, sheet[10:40])
     bench.run()
     report = bench.dq("grade", "t").stdout
-    assert report.startswith("colour: 95% precision is not certified yet; 760 cells are withheld")
+    assert report.startswith("colour: 0 of 960 open cells have a model's value, and 760 more are")
+    assert "colour: 95% precision is not certified yet; 760 cells are withheld" in report
     assert "confidence" not in report and "agreement  97.5%" in report
 
 

@@ -1,12 +1,14 @@
 """`compute` and `fill.sql`: a cell as an expression over its own row."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from graphlib import CycleError, TopologicalSorter
 
 from sqlglot import exp
 
 from dq_pipeline.clean.arrival import Arrival
-from dq_pipeline.clean.cells import CellChange
-from dq_pipeline.clean.settings import PARTITION
+from dq_pipeline.clean.cells import CellChange, Cells
+from dq_pipeline.clean.settings import PARTITION, Cleaning
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
 from dq_pipeline.warehouse import user_sql
@@ -16,10 +18,13 @@ from dq_pipeline.warehouse.sql import (
     ColumnType,
     Relation,
     Sql,
+    all_of,
+    any_of,
     as_text,
     cast,
     column,
     constant_rows,
+    is_in,
     select,
     sql,
 )
@@ -134,3 +139,89 @@ def _plain_text(result: Sql, result_type: ColumnType, wanted: ColumnType) -> Sql
     if (result_type, wanted) == ("date", "timestamp"):
         return sql("$text || ' 00:00:00'", text=text)
     return text
+
+
+BY_RULES = ("matched", "dependency", "lookup", "copy", "computed", "review")
+BY_MODELS = ("ai_fill", "ai_mapped", "ai_computed")
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """Keeps computed cells in agreement with the cells that they read."""
+
+    settings: Cleaning
+    arrival: Arrival
+
+    def expression(self, name: str, written: str) -> Expression:
+        settings = self.settings
+        has_type = settings.columns[name].type is not None
+        return Expression(
+            name, written, settings.dialect, settings.timezone, has_type, self.arrival
+        )
+
+    def following(self, changed: Collection[str]) -> dict[str, list[str]]:
+        """The computed columns that these bear on, readers last, each with its changing inputs.
+
+        A formula that reads its own column, however indirectly, runs only once.
+        """
+        columns = self.settings.columns
+        reads = {
+            name: [
+                found
+                for read in self.expression(name, rules.compute).reads
+                if (found := find_name(read, columns))
+            ]
+            for name, rules in columns.items()
+            if rules.compute
+        }
+        sound = {name: own for name, own in reads.items() if name not in _inputs(own, reads)}
+        moving, following = set(changed), {}
+        for name in readers_last(sound):
+            if inputs := [read for read in sound[name] if read in moving]:
+                following[name] = inputs
+                moving.add(name)
+        return following
+
+    def again(
+        self, warehouse: Warehouse, cells: Cells, changed: Collection[str], by: Sequence[str]
+    ) -> Cells:
+        """Compute anew where one of the `changed` columns has one of the sources `by`."""
+        for name, inputs in self.following(changed).items():
+            rules, own = self.settings.columns[name], column(f"{name}_source", "t")
+            change = self.expression(name, rules.compute or "").computed(warehouse, cells.rows)
+            is_plain = sql("COALESCE($own, 'source') IN ('source', 'computed')", own=own)
+            by_model = has_source(inputs, BY_MODELS)
+            conditions = [is_plain, has_source(inputs, by), any_of([change.when, by_model])]
+            if rules.fill:  # Its blanks may have been filled since.
+                conditions.append(sql("$value IS NOT NULL", value=change.after))
+            source = sql("CASE WHEN $ai THEN 'ai_computed' ELSE 'computed' END", ai=by_model)
+            cells = cells.apply(
+                "compute", [replace(change, when=all_of(conditions), source=source)]
+            )
+        return cells
+
+
+def has_source(names: Sequence[str], sources: Sequence[str]) -> Sql:
+    marks = (sql("COALESCE($own, '')", own=column(f"{name}_source", "t")) for name in names)
+    return any_of(is_in(mark, sources) for mark in marks)
+
+
+def _inputs(first: Sequence[str], reads: Mapping[str, Sequence[str]]) -> list[str]:
+    found = list(first)
+    for name in found:
+        found += [read for read in reads.get(name, ()) if read not in found]
+    return found
+
+
+def readers_last(reads: Mapping[str, Sequence[str]]) -> list[str]:
+    """Columns that read each other keep the order of the pipeline file."""
+    graph = {
+        name: [
+            found for name_read in read if (found := find_name(name_read, reads)) and found != name
+        ]
+        for name, read in reads.items()
+    }
+    try:
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError:
+        return list(reads)

@@ -206,6 +206,8 @@ class Speller:
     def resolve(self, text: str, group: str) -> Match | None:
         if len(text) > _LONGEST:
             return None
+        if self._reference.iso and _is_code(text):
+            return None
         if whole := self._closest(text, group):
             return whole
         parts = [part for part in _SEPARATORS.split(text) if part.strip()]
@@ -227,6 +229,8 @@ class Speller:
             return True
         if is_coded_as(remark, group) or is_coded_as(group, remark):
             return True
+        if self._reference.iso:  # Georgia, USA is no country.
+            return self._reference.match(remark) == value
         return self._homeland.is_named_by(remark, value, fold(group))
 
     @cached_property

@@ -174,7 +174,7 @@ class LookupTable:
         reason = concat([self.evidence(clean, "t"), *examples])
         cells = {"input_text": self.input_text(clean, "t"), "reason": reason}
         blanks = select(cells, clean.source).where(
-            all_of([target.is_open("t"), sql("l.key IS NOT NULL")])
+            all_of([target.is_open(clean, "t"), sql("l.key IS NOT NULL")])
         )
         same = sql("l.key = $key", key=group_key(clean, self.keys, "t"))
         left_join(blanks, sql(several, entries=changes.after(self.name)), "l", same)

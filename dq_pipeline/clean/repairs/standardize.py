@@ -66,6 +66,7 @@ class Matching:
             kind = rows.columns[target.name]
             value = target.typed(column("value", join.alias), kind) if join else _copy(target, rows)
             when, evidence = sql("$value IS NOT NULL", value=value), f"from {target.copied_from}"
+            when = target.where_filled(when, rows)
             yield CellChange(target.name, when, value, "copy", evidence, [join] if join else [])
 
     def _joins(
@@ -80,7 +81,7 @@ class Matching:
         for at, target in enumerate(targets):
             if stored is not None and target.reference.values:
                 same = target.matches(rows, "t", f"r{at}", _text(target, rows, "t"))
-                yield Join(stored, f"r{at}", all_of([_is_candidate(target, "t"), same]))
+                yield Join(stored, f"r{at}", all_of([_is_candidate(target, rows, "t"), same]))
             else:
                 yield None
 
@@ -108,7 +109,7 @@ class Matching:
             return unresolved
 
         keys = {"input_text": _text(target, rows), "within_value": target.within_value(rows)}
-        distinct = select(keys, rows.source).where(_is_candidate(target)).distinct()
+        distinct = select(keys, rows.source).where(_is_candidate(target, rows)).distinct()
         for batch in self.changes.store.warehouse.batches(distinct):
             for text, group in batch:
                 if text and (target.kind == "blank" or text not in reference.allowed(group)):
@@ -141,9 +142,11 @@ def _text(target: RepairTarget, rows: Relation, of: str | None = None) -> Sql:
     return rows.text(target.copied_from or target.name, of)
 
 
-def _is_candidate(target: RepairTarget, of: str | None = None) -> Sql:
+def _is_candidate(target: RepairTarget, rows: Relation, of: str | None = None) -> Sql:
     return (
-        target.is_open(of) if target.kind == "blank" else may_change("standardize", target.name, of)
+        target.is_open(rows, of)
+        if target.kind == "blank"
+        else may_change("standardize", target.name, of)
     )
 
 

@@ -1,8 +1,7 @@
 """The repairs that need no model, in order. Each proposes changes, and `Cells` applies them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from typing import Any
 
@@ -10,16 +9,15 @@ from dq_pipeline.clean.arrival import Arrival
 from dq_pipeline.clean.cells import CellChange, Cells, is_unreadable
 from dq_pipeline.clean.decisions import IN_FORCE, Decided, Decision, decided_cells, rows_with_text
 from dq_pipeline.clean.layout import Field
-from dq_pipeline.clean.open_cells import LOOKUP, RepairTarget, Targets
+from dq_pipeline.clean.open_cells import LOOKUP, RepairTarget, Targets, is_among
 from dq_pipeline.clean.record import row_list
-from dq_pipeline.clean.repairs.compute import Expression
+from dq_pipeline.clean.repairs.compute import BY_RULES, Expression, Formulas, readers_last
 from dq_pipeline.clean.repairs.lookup import LookupTable
 from dq_pipeline.clean.repairs.standardize import Matching, rows_respelt
 from dq_pipeline.clean.repairs.verdicts import Verdicts
 from dq_pipeline.clean.repairs.votes import Rule, VoteCount
 from dq_pipeline.clean.settings import Cleaning, Lookup
 from dq_pipeline.clean.step import Batch, Overlay, Step
-from dq_pipeline.config.names import find_name
 from dq_pipeline.models.base import Kind
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.warehouse.base import Patch
@@ -50,11 +48,7 @@ class StepInputs:
     arrival: Arrival
 
     def expression(self, name: str, written: str) -> Expression:
-        settings = self.settings
-        has_type = settings.columns[name].type is not None
-        return Expression(
-            name, written, settings.dialect, settings.timezone, has_type, self.arrival
-        )
+        return Formulas(self.settings, self.arrival).expression(name, written)
 
     def lookup(self, name: str, settings: Lookup) -> LookupTable:
         return next(t for t in self.lookups if (t.column, t.settings) == (name, settings))
@@ -69,7 +63,9 @@ class StepInputs:
 
 def repair_steps(given: StepInputs) -> list[Step]:
     """They follow the corrections and the mends. `dedupe` comes before `Vote`, or else last."""
-    return [step(given) for step in (Compute, Standardize, Vote, Copy, FillByRule, Decide)]
+    return [
+        step(given) for step in (Compute, Standardize, Vote, Copy, FillByRule, Decide, Recompute)
+    ]
 
 
 @dataclass
@@ -86,7 +82,7 @@ class Compute(Step):
         columns = given.settings.columns.items()
         waiting = {n: given.expression(n, rules.compute) for n, rules in columns if rules.compute}
         loaded = {field.name for field in given.fields if field.headers}
-        for name in _readers_last({n: e.reads for n, e in waiting.items() if n not in loaded}):
+        for name in readers_last({n: e.reads for n, e in waiting.items() if n not in loaded}):
             cells = cells.apply("compute", [waiting.pop(name).computed(warehouse, cells.rows)])
         return cells.apply("compute", [e.computed(warehouse, cells.rows) for e in waiting.values()])
 
@@ -129,6 +125,11 @@ class Vote(Step):
             name for rule in rules for name in (*rule.keys, rule.column, f"{rule.column}_source")
         ]
         ballots = kept.only(["_row", *read])
+        if limited := [rule for rule in rules if rule.where]:
+            dialect = self.given.settings.dialect
+            among = {r.flag: is_among(r.where or "", dialect, kept) for r in limited}
+            query = select(ballots.all_columns() | among, kept.source)
+            ballots = Relation("", query, {**ballots.columns, **dict.fromkeys(among, "boolean")})
         if rebuild:
             changes.replace(_BALLOTS, ballots.query())
         else:  # Both are copied, as more rows may yet be derived.
@@ -136,8 +137,10 @@ class Vote(Step):
             removed = gone and changes.scratch("old_ballots", row_list(gone))
             changes.patch(_BALLOTS, Patch(ballots.columns, added, removed))
         ballots = ballots.over(changes.after(_BALLOTS))
-        self._counts = [VoteCount(changes, rule, ballots) for rule in rules]
-        Verdicts(changes, self._targets).reach(ballots, self._counts, self.given.decided)
+        verdicts = Verdicts(changes, self._targets)
+        voters = verdicts.as_decided(ballots, rules, self.given.decided)
+        self._counts = [VoteCount(changes, rule, ballots, voters[rule.column]) for rule in rules]
+        verdicts.reach(ballots, self._counts, self.given.decided)
 
     def overturned(self, changes: Changeset, kept: Relation) -> Sql | None:
         """A query of the other built rows whose verdict the count changed, if there are any."""
@@ -170,7 +173,9 @@ class Vote(Step):
             for setting in target.rules.repair:
                 lookup = self.given.lookup(target.name, setting.lookup) if setting.lookup else None
                 keys = list(map(rows.name_of, setting.keys))
-                yield Rule(next(numbers), target.name, keys, setting.apply, lookup, allowed)
+                yield Rule(
+                    next(numbers), target.name, keys, setting.apply, lookup, allowed, setting.where
+                )
 
     def _unless_computed_from(self, change: CellChange) -> CellChange:
         """Skip unreadable cells that `compute` read as NULL, so their rows stay quarantined."""
@@ -208,15 +213,15 @@ class FillByRule(Step):
         given, changes, dialect = self.given, batch.changes, self.given.settings.dialect
         filled = {target.name: target for target in given.open("blank")}
         reads = {n: [read for _, read in filled[n].rules.names_read(dialect)] for n in filled}
-        for name in _readers_last(reads):
+        for name in readers_last(reads):
             if written := filled[name].rules.expressions.get(("fill", "sql")):
                 change = given.expression(name, written).filled(changes.store.warehouse, cells.rows)
-                cells = cells.apply("fill", [change])
+                cells = _filled(cells, filled[name], change)
             if lookup := given.fill_lookup(name):
                 text = lookup.input_text(cells.rows, "t")
                 if join := given.decided.join(changes, name, LOOKUP, text, "d"):
                     cells = cells.apply("fill", [decided_cells(filled[name], cells.rows, join)])
-                cells = cells.apply("fill", [lookup.filled(changes, cells.rows)])
+                cells = _filled(cells, filled[name], lookup.filled(changes, cells.rows))
         return cells
 
     def data(self) -> dict[str, str]:
@@ -272,19 +277,27 @@ class Decide(Overlay):
                     yield rows_with_text(changes, f"decided_{kind}_{at}", rows, text, texts)
 
 
+@dataclass
+class Recompute(Step):
+    """`compute` again, in the rows in which a later step changed what it reads."""
+
+    given: StepInputs
+
+    @property
+    def columns(self) -> list[str]:
+        return []
+
+    def apply(self, cells: Cells, batch: Batch) -> Cells:
+        formulas = Formulas(self.given.settings, self.given.arrival)
+        columns = self.given.settings.columns.items()
+        new = {field.name for field in self.given.fields if not field.headers}
+        changed = [n for n, own in columns if own.has_open_cells or (own.compute and n not in new)]
+        return formulas.again(batch.changes.store.warehouse, cells, changed, BY_RULES)
+
+
+def _filled(cells: Cells, target: RepairTarget, change: CellChange) -> Cells:
+    return cells.apply("fill", [replace(change, when=target.where_filled(change.when, cells.rows))])
+
+
 def _not_from_source(built: Relation, name: str) -> Relation:
     return built.where(sql("$source IS DISTINCT FROM 'source'", source=column(f"{name}_source")))
-
-
-def _readers_last(reads: Mapping[str, Sequence[str]]) -> list[str]:
-    """Columns that read each other keep the order of the pipeline file."""
-    graph = {
-        name: [
-            found for name_read in read if (found := find_name(name_read, reads)) and found != name
-        ]
-        for name, read in reads.items()
-    }
-    try:
-        return list(TopologicalSorter(graph).static_order())
-    except CycleError:
-        return list(reads)

@@ -48,12 +48,35 @@ class Verdicts:
     changes: Changeset
     columns: Sequence[RepairTarget]
 
+    def as_decided(
+        self, ballots: Relation, rules: Sequence[Rule], decided: Decided
+    ) -> dict[str, Relation]:
+        """For each column, the ballots with people's answers in it."""
+        voters = {}
+        for target in self.columns:
+            name, voters[target.name] = target.name, ballots
+            if join := self._decisions(_Weighing(ballots, rules), decided, name, "d"):
+                answer = target.typed(column("value", "d"), ballots.columns[name])
+                either = "CASE WHEN d.action <> 'unknown' THEN $answer ELSE $own END"
+                cell = sql(either, answer=answer, own=column(name, "t"))
+                query = select(ballots.all_columns("t") | {name: cell}, ballots.source)
+                left_join(query, *join)
+                voters[name] = ballots.over(query)
+        return voters
+
+    def _decisions(
+        self, weighing: "_Weighing", decided: Decided, name: str, alias: str
+    ) -> Join | None:
+        join = decided.join(self.changes, name, REPAIR, weighing.input_text(name), alias)
+        own = [rule for rule in weighing.rules if rule.column == name]
+        if join and all(rule.where for rule in own):
+            return join._replace(on=all_of([join.on, any_of(rule.covers("t") for rule in own)]))
+        return join
+
     def reach(self, ballots: Relation, tallies: Sequence[VoteCount], decided: Decided) -> None:
         weighing = _Weighing(ballots, [tally.rule for tally in tallies])
         joins = {
-            target.name: decided.join(
-                self.changes, target.name, REPAIR, weighing.input_text(target.name), f"d{at}"
-            )
+            target.name: self._decisions(weighing, decided, target.name, f"d{at}")
             for at, target in enumerate(self.columns)
         }
         present = [join for join in joins.values() if join]
@@ -148,10 +171,20 @@ class _Weighing:
 
     def input_text(self, name: str) -> Sql:
         """The text that a reviewer sees for a cell, which also keys their decision."""
-        shown = dict.fromkeys([*(key for rule in self._of(name) for key in rule.keys), name])
-        return cell_lines(
-            [(name_shown, self.ballots.text(name_shown, "t")) for name_shown in shown]
-        )
+        return self._lines(dict.fromkeys([*self._keys(name), name]))
+
+    def _keys(self, name: str) -> list[str]:
+        return list(dict.fromkeys(key for rule in self._of(name) for key in rule.keys))
+
+    def _lines(self, names: Iterable[str]) -> Sql:
+        return cell_lines([(name, self.ballots.text(name, "t")) for name in names])
+
+    def _tie(self, rule: Rule) -> tuple[Sql, Sql]:
+        """Whether a row is on a side of a tie, and the one text for all sides."""
+        tied, name = opinion(rule, "tied"), rule.column
+        line = concat([f"\n{name}: ", self.ballots.text(name, "t"), "\n"])
+        is_tied = sql("STRPOS($lines, $own) > 0", lines=concat([tied, "\n"]), own=line)
+        return is_tied, concat([self._lines(self._keys(name)), tied])
 
     def weighed(self, opinions: Sql) -> Sql:
         """Add three layers of flags to the opinions. Each layer reads the flags before it."""
@@ -181,7 +214,9 @@ class _Weighing:
             value.insert(0, (is_decided, target.typed(answer, self.ballots.columns[name])))
             reason.insert(0, (is_decided, story_of(decision.alias)))
             doubt.insert(0, (is_decided, cast(None, "text")))
-        input_text = [(any_of(when for when, _ in asks), self.input_text(name))]
+        ties = [(when, *self._tie(rule)) for when, rule in asks if not rule.lookup]
+        input_text = [(all_of([when, is_tied]), text) for when, is_tied, text in ties]
+        input_text.append((any_of(when for when, _ in asks), self.input_text(name)))
         cases = {"source": source, "value": value, "reason": reason, "doubt": doubt}
         parts = {
             part: _first(whens) for part, whens in (cases | {"input_text": input_text}).items()
@@ -268,6 +303,7 @@ class _Weighing:
         keys, exception = " or ".join(rule.keys), "The row's own value may be a true exception."
         return [
             (opinion(rule, "contradicts").not_(), "split", split),
+            (opinion(rule, "is_thin"), "doubtful", "Far more of its rows are blank."),
             (_may_be_an_exception(rule), "doubtful", exception),
             (opinion(rule, "is_sure").not_(), "doubtful", f"But {keys} may be the wrong cell."),
             (self._is_opposed(rule), "doubtful", "Another rule gives another value."),
@@ -284,7 +320,7 @@ class _Weighing:
 
 
 def _may_be_an_exception(rule: Rule) -> Sql:
-    return any_of([opinion(rule, "may_be_real"), opinion(rule, "is_systematic")])
+    return any_of(opinion(rule, flag) for flag in ("may_be_real", "is_thin", "is_systematic"))
 
 
 def _first(cases: Iterable[tuple[Sql, Sql]]) -> Sql:

@@ -14,21 +14,25 @@ from dq_pipeline.clean.repairs.lookup import LookupTable
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.warehouse.sql import (
     Columns,
+    ColumnType,
     Relation,
     Sql,
     all_of,
     any_of,
+    as_text,
     column,
+    concat,
     in_query,
     left_join,
     named,
+    null_where,
     select,
     sql,
 )
 
 _LEAD = 3
 """A clear majority has this many times the votes of the next value."""
-_FEWEST_GROUPS = 5
+_FEWEST_GROUPS, _MOST_TIED = 5, 5
 _LEAST_KAPPA = 0.2
 _LEAST_LIKENESS = 0.6
 
@@ -44,6 +48,20 @@ class Rule:
     lookup: LookupTable | None
     allowed: Sql | None
     """A table of each `value` that may vote, if the column has `values`."""
+    where: str | None
+
+    @property
+    def flag(self) -> str:
+        """The ballots' column that says whether a row is among those of `where`."""
+        return _name(self, "where")
+
+    def covers(self, of: str | None = None) -> Sql:
+        return column(self.flag, of) if self.where else sql("TRUE")
+
+    def key(self, ballots: Relation, of: str | None = None, keys: Sequence[str] = ()) -> Sql:
+        """A row's group. One outside `where` has none."""
+        key = group_key(ballots, keys or self.keys, of)
+        return null_where(self.covers(of).not_(), key) if self.where else key
 
     @property
     def source(self) -> str:
@@ -88,6 +106,8 @@ class VoteCount:
     rule: Rule
     ballots: Relation
     """The kept rows, before any repair."""
+    voters: Relation
+    """The same rows, with the rule's column as people have decided it."""
 
     @cached_property
     def counts(self) -> Sql:
@@ -96,7 +116,7 @@ class VoteCount:
         if rule.lookup:
             entries = self.changes.after(rule.lookup.name)
             return sql("SELECT key, value, 1 AS votes FROM $entries AS t", entries=entries)
-        ballot = {"key": group_key(self.ballots, rule.keys), "value": column(rule.column)}
+        ballot = {"key": rule.key(self.voters), "value": column(rule.column)}
         has_value = sql("$text IS NOT NULL", text=group_key(self.ballots, [rule.column]))
         if rule.allowed is not None:
             listed = select({"value": column("value")}, rule.allowed)
@@ -104,30 +124,44 @@ class VoteCount:
         counted = sql(
             """SELECT key, value, COUNT(*) AS votes FROM $ballots AS t
             WHERE key IS NOT NULL GROUP BY 1, 2""",
-            ballots=select(ballot, self.ballots.source).where(has_value),
+            ballots=select(ballot, self.voters.source).where(has_value),
         )
         return self.changes.scratch(f"votes_{rule.number}", counted)
 
     @cached_property
     def groups(self) -> Sql:
-        """Each `key`, with its `winner` (NULL in a tie), its `best` and `total` votes."""
+        """Each `key`, with its `winner` (NULL in a tie), its `best` and `total` votes.
+
+        `tied` has a line for each value of a tie, as the text of a dispute has it.
+        """
+        line = concat([f"\n{self.rule.column}: ", as_text(column("value"), self._type)])
+        if_tied = "COALESCE(MAX(CASE WHEN place = $at AND votes = most THEN $line END), '')"
+        tied = concat(sql(if_tied, at=at, line=line) for at in range(1, _MOST_TIED + 1))
         is_clear = "total = 1" if self.rule.lookup else "best > 1 AND 2 * best > total"
         summed = sql(
             f"""SELECT key, CASE WHEN best > second THEN top END AS winner, best, total, agreeing,
-              {is_clear} AND best >= {_LEAD} * second AS is_clear
+              {is_clear} AND best >= {_LEAD} * second AS is_clear,
+              CASE WHEN best = second THEN tied END AS tied
             FROM (
               SELECT key, MAX(CASE WHEN place = 1 THEN value END) AS top, MAX(votes) AS best,
+                $tied AS tied,
                 MAX(CASE WHEN place = 2 THEN votes ELSE 0 END) AS second,
                 CAST(SUM(votes) AS BIGINT) AS total,
                 SUM(CAST(votes AS DOUBLE) * (votes - 1)) AS agreeing
               FROM (
-                SELECT *, ROW_NUMBER() OVER (PARTITION BY key ORDER BY votes DESC) AS place
+                SELECT *, MAX(votes) OVER (PARTITION BY key) AS most,
+                  ROW_NUMBER() OVER (PARTITION BY key ORDER BY votes DESC, value) AS place
                 FROM $counts AS c
               ) AS placed GROUP BY key
             ) AS summed""",
             counts=self.counts,
+            tied=tied,
         )
         return self.changes.scratch(f"groups_{self.rule.number}", summed)
+
+    @property
+    def _type(self) -> ColumnType:
+        return self.ballots.columns[self.rule.column]
 
     @cached_property
     def soundness(self) -> Soundness:
@@ -207,7 +241,9 @@ class VoteCount:
         return bool(2 * (self.changes.store.warehouse.value(query) or 0) < self.soundness.dissent)
 
 
-_OF_GROUP = ("winner", "best", "total", "is_clear")
+_IS_THIN = """$own IS NULL
+    AND $best * $best < SUM(CASE WHEN $own IS NULL THEN 1 ELSE 0 END) OVER (PARTITION BY $key)"""
+_OF_GROUP = ("winner", "best", "total", "is_clear", "tied")
 
 
 def opinion(rule: Rule, what: str) -> Sql:
@@ -238,6 +274,7 @@ class Opinions:
     | `wins_somewhere` | the cell's value is some group's clear winner |
     | `belongs_elsewhere` | the value wins somewhere, but not in the row's own group |
     | `may_be_real` | the value is too common in its group to be an error |
+    | `is_thin` | the cell is blank, and its group has more blanks than the square of its votes |
     | `is_systematic` | most rows that share another key with this row are contradicted too |
     | `reconciles` | the winner, as another rule's key, would end that rule's contradiction |
     | `upsets` | the winner would make that rule contradict a value that wins somewhere |
@@ -292,7 +329,7 @@ class Opinions:
             if rule.column not in other.keys or other.column in rule.keys:
                 continue
             keys = [winner if key == rule.column else key for key in other.keys]
-            same = column("key", alias).eq(group_key(corrected, keys, "t"))
+            same = column("key", alias).eq(other.key(corrected, "t", keys))
             joins.append(Join(tally.groups, alias, same))
             agrees = column("winner", alias).eq(column(other.column, "t"))
             is_clear = column("is_clear", alias)
@@ -304,7 +341,7 @@ class Opinions:
         more, all_joins, differs = dict[str, Sql](), list(joins), [also]
         for tally in self.tallies:
             rule, alias = tally.rule, f"g{tally.rule.number}"
-            key, own = group_key(self.ballots, rule.keys, "t"), column(rule.column, "t")
+            key, own = rule.key(self.ballots, "t"), column(rule.column, "t")
             group = {part: column(part, alias) for part in ("key", *_OF_GROUP)}
             all_joins.append(Join(tally.groups, alias, sql("$key = $ours", ours=key, **group)))
             more |= {_name(rule, part): value for part, value in group.items()}
@@ -347,12 +384,15 @@ class Opinions:
             belongs_elsewhere=all_of([parts["is_clear"], dissents, wins]),
             wins_somewhere=wins,
             may_be_real=may_be_real,
+            is_thin=sql("FALSE" if rule.lookup else _IS_THIN, **parts),
         ), joins
 
     def _by_keys(self) -> list[list[VoteCount]]:
         by_keys: dict[tuple[object, ...], list[VoteCount]] = {}
         for tally in self.tallies:
-            by_keys.setdefault((tally.rule.source, *sorted(tally.rule.keys)), []).append(tally)
+            by_keys.setdefault(
+                (tally.rule.source, tally.rule.where, *sorted(tally.rule.keys)), []
+            ).append(tally)
         return list(by_keys.values())
 
     def _key_is_doubtful(

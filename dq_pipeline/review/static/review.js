@@ -23,7 +23,7 @@ function start() {
   // After an undo, a second `u` must not find another decision under it.
   if (reopened >= 0) show(reopened);
   else if (!("undone" in page)) show(Number(query.get("at")) || 0);
-  const rows = all("details").find((one) => one.dataset.item === query.get("rows"));
+  const rows = all("details[data-item]").find((one) => one.dataset.item === query.get("rows"));
   if (rows) {
     rows.open = true;
     rows.querySelector(".row:not(.answered) [name=value]")?.focus();
@@ -52,7 +52,8 @@ async function searchList(box) {
 async function searchValues(box) {
   const typed = box.value;
   const item = box.dataset.item || document.querySelector("[form=many]:checked")?.value;
-  const asked = new URLSearchParams({ item, column: box.form.elements.column?.value ?? "", q: typed });
+  const { column, row } = box.form.elements;
+  const asked = new URLSearchParams({ item, column: column?.value ?? "", row: row?.value ?? "", q: typed });
   const values = typed.trim() ? await (await fetch(`/values?${asked}`)).json() : [];
   if (box.value !== typed) return;
   const buttons = values.map((value) => {
@@ -113,7 +114,7 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   if (control.matches("input:not([type=checkbox])")) control.focus();
   else control.click();
-  if (control.matches("summary")) control.parentElement.querySelector("[name=value]").focus();
+  if (control.matches("summary")) control.parentElement.querySelector("[name=value]")?.focus();
 });
 
 start();
