@@ -20,7 +20,7 @@ x-environment: &environment
 
 x-review-store: &review-store
   DQ_REVIEW_STORE: postgresql://dagster@postgres:5432/dagster
-  PGPASSWORD: *password
+  DQ_REVIEW_STORE_PASSWORD: *password
 
 x-patience: &patience
   interval: 30s
@@ -51,7 +51,6 @@ services:
       <<: [*environment, *review-store]
       DQ_PROJECT: /project
       DQ_TARGET: ${DQ_TARGET:-}
-      DQ_REVIEW_URL: ${DQ_REVIEW_URL:-}
     volumes:
       - {type: bind, source: "${DQ_PROJECT:-.}", target: /project}
       - logs:/opt/dagster/storage
@@ -87,7 +86,7 @@ services:
       <<: *patience
       test: [CMD, dagster-daemon, liveness-check]
 
-  review: # It needs a token, so it starts only with `--profile review`.
+  review: # It needs DQ_REVIEW_TOKEN in .env, so it starts only with `--profile review`.
     <<: *dagster
     profiles: [review]
     command: [dq, review, --host, 0.0.0.0, --port, "3100"]
@@ -97,7 +96,6 @@ services:
       <<: *review-store
       DQ_PROJECT: /project
       DQ_TARGET: ${DQ_TARGET:-}
-      DQ_REVIEW_TOKEN: ${DQ_REVIEW_TOKEN:-}
     volumes:
       - {type: bind, source: "${DQ_PROJECT:-.}", target: /project}
     ports: ["127.0.0.1:3100:3100"]

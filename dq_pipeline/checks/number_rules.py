@@ -74,7 +74,7 @@ class _Bounded(ValueRule):
                 "dq_above_or_nan($value, $high)" if scope.type() == "float" else "$value > $high"
             )
             sides.append(sql(above, value=value, high=high))
-        elif scope.type() == "float":
+        elif scope.holds_nan:
             sides.append(scope.is_nan())
         return sides
 

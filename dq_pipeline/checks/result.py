@@ -111,6 +111,7 @@ class Result:
             "rows": self.rows,
             "failing_rows": self.failing_rows,
             "partition": self.partition,
+            "message": self.message,
         }
 
 

@@ -12,7 +12,7 @@ from sqlglot import exp
 
 from dq_pipeline.clean.layout import under_published_names
 from dq_pipeline.clean.reference import Reference
-from dq_pipeline.clean.settings import Cleaning
+from dq_pipeline.clean.settings import PASSIVE_SETTINGS, Cleaning
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import find_name
 from dq_pipeline.config.settings import Duration, Settings
@@ -61,6 +61,14 @@ class Slice:
 
 _NUMBER = "[-+]?([0-9]{1,200}([.][0-9]*)?|[.][0-9]+)([eE][-+]?[0-9]{1,2})?"
 
+_TAKE_TEXT: tuple[type[Sql], ...] = (
+    *(exp.Cast, exp.Is, exp.Like, exp.ILike, exp.RegexpLike, exp.RegexpILike, exp.RegexpFullMatch),
+    *(exp.RegexpExtract, exp.RegexpReplace, exp.Lower, exp.Upper, exp.Length, exp.Trim, exp.Left),
+    *(exp.Right, exp.Substring, exp.StartsWith, exp.EndsWith, exp.StrPosition, exp.Replace),
+    *(exp.SplitPart, exp.Concat, exp.MD5),
+)
+_COMPARE_TEXT = (exp.EQ, exp.NEQ, exp.In, exp.Coalesce, exp.Nullif, exp.DPipe)
+
 
 class Window(Settings):
     time: str
@@ -86,6 +94,8 @@ class Context:
     raw: Callable[[], Relation] | None = None
     origin: Origin | None = None
     undated: Callable[[], list[str]] = list
+    engine_types: Callable[[], Mapping[str, str]] = dict
+    """The declared types of the source's columns, where cleaning leaves their cells alone."""
     skips_old_rows: bool = False
     """Whether a check of recent rows skips the older ones, even if that costs a query."""
     sensitive: frozenset[str] = frozenset()
@@ -110,7 +120,17 @@ class Context:
 
     def with_source(self, source: Source, cleaning: Cleaning) -> "Context":
         raw = cache(lambda: under_published_names(cleaning, source.to_check()))
-        return replace(self, raw=raw, origin=source.origins[0], undated=source.undated)
+        listed = cleaning.columns.items()
+        changed = [
+            name
+            for name, rules in listed
+            if rules.model_fields_set - PASSIVE_SETTINGS or rules.type
+        ]
+        kept = cache(
+            lambda: {n: t for n, t in source.engine_types.items() if not find_name(n, changed)}
+        )
+        origin = source.origins[0]
+        return replace(self, raw=raw, origin=origin, undated=source.undated, engine_types=kept)
 
 
 @dataclass(frozen=True)
@@ -161,19 +181,23 @@ class Scope:
         )
 
     def is_nan(self) -> Sql:
-        is_float = self.type() == "float"
-        return sql("dq_is_nan($value)", value=self.column()) if is_float else sql("FALSE")
+        return sql("dq_is_nan($value)", value=self.column()) if self.holds_nan else sql("FALSE")
+
+    @property
+    def holds_nan(self) -> bool:
+        in_decimals = self.context.store.warehouse.decimals_hold_nan
+        return self.type() == "float" or (self.type() == "decimal" and in_decimals)
 
     def sample(self) -> Sql:
         """The number, or NULL for NaN."""
-        if self.type() != "float":
+        if not self.holds_nan:
             return self.number()
         return sql("CASE WHEN NOT $nan THEN $value END", nan=self.is_nan(), value=self.number())
 
     def finite(self) -> Sql:
         """The number as a float, or NULL for NaN and the infinities."""
         value = cast(self.number(), "float")
-        if self.type() != "float":
+        if not self.holds_nan:
             return value
         return sql("CASE WHEN ABS($value) < $infinity THEN $value END", value=value, infinity=inf)
 
@@ -190,9 +214,33 @@ class Scope:
 
     def key(self, name: str | None = None) -> Sql:
         """The column in a form that every engine can group and partition by."""
+        if self.ignores_case(name):
+            return sql("LOWER($text)", text=self.column(name))
         if self.type(name) in ("float", "other"):
             return self.relation.identity(self._name(name))
         return self.column(name)
+
+    def ignores_case(self, name: str | None = None) -> bool:
+        return self._engine_type(name).rpartition(".")[2] == "citext"
+
+    def _engine_type(self, name: str | None) -> str:
+        """Empty unless the engine reads the column as text, and the source declares its type."""
+        if self.context.store.warehouse.dialect != "postgres":
+            return ""
+        is_text = self.type(name) in ("text", "other")
+        return self.context.engine_types().get(self._name(name), "") if is_text else ""
+
+    def _with_declared_types(self, tree: Sql) -> Sql:
+        """An enum keeps its order and `jsonb` its operators. A text function still gets text."""
+        holder, warehouse = exp.Paren(this=tree), self.context.store.warehouse
+        for use in list(holder.find_all(exp.Column)):
+            if use.find_ancestor(exp.Select) or not find_name(use.name, self.relation.columns):
+                continue
+            as_text = _TAKE_TEXT + (() if self.context.dialect == "postgres" else _COMPARE_TEXT)
+            if self.ignores_case(use.name) or not isinstance(use.parent, as_text):
+                use.replace(warehouse.as_declared(use, self._engine_type(use.name)) or use)
+        declared: Sql = holder.this.pop()
+        return declared
 
     @cached_property
     def groups(self) -> list[Sql]:
@@ -264,7 +312,7 @@ class Scope:
         tree = user_sql.expression(written, self.context.dialect)
         if self.subject and not find_name(THIS_COLUMN, self.relation.columns):
             tree = with_this_column(tree, self.subject, self.relation)
-        return self.bound(over_row(tree, self.relation), self.relation)
+        return self.bound(self._with_declared_types(over_row(tree, self.relation)), self.relation)
 
     def bound(self, tree: Sql, this: Relation) -> Sql:
         """Bind a user's SQL: look up its tables, and replace `now()` with the evaluation's time."""

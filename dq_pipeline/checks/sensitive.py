@@ -17,7 +17,7 @@ HIDDEN = "(sensitive)"
 WITHHELD = "the finding is not shown, as it may quote a column that is now sensitive"
 _FEWEST_VALUES = 5
 """A sum or a mean of fewer cells is as good as a cell."""
-_QUOTATION = re.compile(r"""(?<!\w)['"]|(?<=[Vv]alue)[: ]|\nDETAIL""")
+_QUOTATION = re.compile(r"""(?<!\w)['"]|(?<=[Vv]alue)[: ]|\nDETAIL|(?:\(|: )-?\d| -?\d{3}""")
 
 
 def masked(

@@ -1,5 +1,7 @@
 """Rules that a value is there, is on a list, or is written in some way."""
 
+from collections.abc import Iterable
+from hashlib import md5
 from typing import Self
 
 from pydantic import Field, field_validator, model_validator
@@ -73,10 +75,25 @@ class AcceptedValues(RowRule, name="accepted_values"):
         return sql("NOT $listed", listed=_is_listed_for_group(scope, reference, listed))
 
 
+_LONGEST_LIST, _HASH_DIGITS = 250_000, 14
+
+
+def _is_among_texts(text: Sql, values: Iterable[str]) -> Sql:
+    """BigQuery takes 1 MB of SQL, so a long list is sent as 56 bits of each value's hash."""
+    encoded = {value: value.encode() for value in values}
+    if sum(map(len, encoded.values())) <= _LONGEST_LIST:
+        return is_in(text, list(encoded))
+    hashes = (md5(value, usedforsecurity=False).hexdigest() for value in encoded.values())
+    short = sql("SUBSTRING(dq_md5($text), 1, $digits)", text=text, digits=_HASH_DIGITS)
+    return is_in(short, [digest[:_HASH_DIGITS] for digest in hashes])
+
+
 def _is_one_of(scope: Scope, values: list[str]) -> Sql:
     kind = scope.type()
+    if scope.ignores_case():
+        return _is_among_texts(scope.key(), [value.lower() for value in values])
     if kind in ("text", "other"):
-        return is_in(scope.text(), values)
+        return _is_among_texts(scope.text(), values)
     rules, options = ColumnRules.model_construct(decimal="."), []
     for value in values:
         try:
@@ -99,7 +116,7 @@ def _is_listed_for_group(scope: Scope, reference: Reference, listed: Sql) -> Sql
         "CASE WHEN COALESCE($group, '') = '' THEN $listed ELSE $paired END",
         group=group,
         listed=listed,
-        paired=is_in(
+        paired=_is_among_texts(
             sql("$group || $tab || $value", group=group, tab="\t", value=scope.text()), pairs
         ),
     )

@@ -103,7 +103,7 @@ class Cleaner:
         """Fingerprints of what people write to change how rows are cleaned."""
         settings, columns = self.settings, self.settings.columns.items()
         shaping: dict[str, Any] = dict.fromkeys(
-            RepairRules.model_fields.keys() - {"description", "values"}, True
+            RepairRules.model_fields.keys() - {"description", "values", "optional"}, True
         )
         shaping["fill"] = _FILLS_IN_CLEANING
         written = fingerprint(

@@ -1,6 +1,6 @@
 """Dropping copies, each into `duplicates` with the row that was kept."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
@@ -13,6 +13,7 @@ from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
     all_of,
+    any_of,
     cast,
     column,
     concat,
@@ -52,11 +53,14 @@ class Deduper:
         rows: Relation,
         data: Sequence[str],
         rule: Dedupe,
-        key: Sequence[str],
+        key: Mapping[str, bool],
         raw: Relation,
         slice_order: Sql | None,
     ) -> None:
-        """`raw` has the rows that `rows` were derived from."""
+        """`raw` has the rows that `rows` were derived from.
+
+        `key` says of each key column whether it is `optional`.
+        """
         self._changes, self._rows, self._rule, self._raw = changes, rows, rule, raw
         self._data, self._slice_order = data, slice_order
         keys = _by_key(rows, rule.latest, key) if rule.latest else _by_content(rows, data, rule)
@@ -76,12 +80,13 @@ class Deduper:
         changes, rows = self._changes, self._rows
         changes.put(_KEYS, _KEY_COLUMNS, gone)
         ranked, order = self._ranked()
+        keys = _counted_in_each_file(self._keys) if self._rule.across else self._keys
         winners = sql(
             f"""SELECT t._row,
               FIRST_VALUE(t._row) OVER (PARTITION BY k._key ORDER BY {order}) AS _kept
             FROM $keys AS k JOIN $rows AS t ON t._row = k._row
             WHERE k._key IN (SELECT _key FROM $keys AS r GROUP BY 1 HAVING COUNT(*) > 1)""",
-            keys=self._keys,
+            keys=keys,
             rows=ranked,
         )
         copies = sql(
@@ -107,7 +112,11 @@ class Deduper:
         elif LOADED_AT not in self._raw.columns:  # A table's rows have no place to break a tie.
             keys += self._by_cells()
         if latest:
-            keys[:0] = [*filter(None, [self._slice_order]), column(rows.name_of(latest))]
+            cell, declared = column(name := rows.name_of(latest)), None
+            if rows.columns[name] == self._raw.columns.get(name) == "other":
+                warehouse = self._changes.store.warehouse
+                declared = warehouse.as_declared(cell, self._raw.engine_types.get(name))
+            keys[:0] = [*filter(None, [self._slice_order]), declared or cell]
         outputs = {f"_dq_rank_{at}": key for at, key in enumerate(keys)} | {"_row": column("_row")}
         direction = " DESC NULLS LAST" if latest else ""
         return select(outputs, rows.source), ", ".join(f"t.{name}{direction}" for name in outputs)
@@ -127,9 +136,22 @@ def _without_faults(clean: Relation) -> dict[str, Sql]:
     return {name: column(name, "t") for name in clean.columns if name != "_faults"}
 
 
-def _by_key(clean: Relation, time: str, key: Sequence[str]) -> Sql:
+def _counted_in_each_file(keys: Sql) -> Sql:
+    """The second of two equal rows in a file is a copy only of the second in another file."""
+    counted = """SELECT _row, _key || ':' || CAST(ROW_NUMBER() OVER (
+        PARTITION BY _key, SUBSTRING(_row, 1, STRPOS(_row, '-')) ORDER BY _row) AS TEXT) AS _key
+        FROM $keys AS k"""
+    return sql(counted, keys=keys)
+
+
+def _by_key(clean: Relation, time: str, key: Mapping[str, bool]) -> Sql:
     """A row without a readable key or time takes no part: dropping it would hide its fault."""
-    known = [sql("$part IS NOT NULL", part=column(clean.name_of(name))) for name in key]
+    filled = {name: sql("$part IS NOT NULL", part=column(clean.name_of(name))) for name in key}
+    known = [
+        is_unreadable(clean.name_of(name)).not_() if is_optional else filled[name]
+        for name, is_optional in key.items()
+    ]
+    known.append(any_of(filled.values()))
     if time != LOADED_AT:
         known.append(is_unreadable(clean.name_of(time)).not_())
     keys = {"_row": column("_row"), "_key": joined_key(map(clean.identity, key))}

@@ -95,7 +95,8 @@ class Derivation:
         deduper = None
         if self.settings.dedupe:
             data = [field.name for field in self.fields]
-            rule, key = self.settings.dedupe, self.settings.key
+            key = {name: name in self.settings.optional_key_parts for name in self.settings.key}
+            rule = self.settings.dedupe
             deduper = Deduper(changes, cells.rows, data, rule, key, raw.rows, self.slice_order)
         faults = "".join(marks for marks, _ in found)
         has_corrections = any(is_corrected for _, is_corrected in found)

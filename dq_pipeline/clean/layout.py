@@ -64,8 +64,14 @@ class Field:
 
     def original(self, raw: Raw, of: str | None = None) -> Sql:
         """The source's cell: native, or else as text."""
-        cells = [column(h, of) if self.native else raw.rows.text(h, of) for h in self.headers]
+        cells = [column(h, of) if self.native else self._text(raw, h, of) for h in self.headers]
         return _first_of(cells)
+
+    def _text(self, raw: Raw, header: str, of: str | None) -> Sql:
+        """An instant's date depends on the zone, so its text says that it is in UTC."""
+        text = raw.rows.text(header, of)
+        is_instant = self.type == "date" and raw.rows.is_zoned(header)
+        return sql("$text || 'Z'", text=text) if is_instant else text
 
     def is_stored(self, raw: Raw) -> Sql | None:
         """SQL for whether the source gave the cell a type. None if it gave no cell one."""

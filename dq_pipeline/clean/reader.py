@@ -96,6 +96,8 @@ class Reader:
     def _stored(self, text: str) -> str:
         if self.type in NUMBERS:
             return numbers.plain_number(text, self.type, ".", stored=True)
+        if self.type == "date" and text.endswith("Z"):
+            text = times.at_midnight_in(self.timezone, text)
         # A number such as 3.2025 is no stored date, so `format` still says what it means.
         rules = self.rules.model_copy(update={"format": None}) if text[4:5] == "-" else self.rules
         return times.plain_time(text, self.type, rules, None, self.timezone)

@@ -94,6 +94,8 @@ class ColumnRules(Settings):
     """Default: text for files, the stored type for tables."""
     also_named: OneOrMore[Text] = []
     """Other headers under which the column arrives."""
+    optional: bool = False
+    """NULL passes this column's row rules, and the source may lack the column."""
     values: Values | None = None
     aliases: dict[str, Text] = {}
     standardize: bool = False
@@ -119,7 +121,7 @@ class ColumnRules(Settings):
     @property
     def changes_values(self) -> bool:
         """Whether any setting of this class, a name or a description aside, is in use."""
-        settings = ColumnRules.model_fields.keys() - {"description", "also_named"}
+        settings = ColumnRules.model_fields.keys() - {"description", "also_named", "optional"}
         return bool(self.model_dump(include=settings, exclude_defaults=True))
 
     @model_validator(mode="after")
@@ -348,11 +350,17 @@ class RepairRules(ColumnRules):
         return self
 
 
+PASSIVE_SETTINGS = {"type", "checks", "optional", "sensitive", "description"}
+"""Column settings that change no cell which has the type already."""
+
+
 class Dedupe(Settings):
     """Drop rows with the same content, whatever its case, accents and spacing."""
 
     ignore: OneOrMore[Text] = []
     """Columns that may differ between copies."""
+    across: Literal["files"] | None = None
+    """Drop only what overlapping files repeat: equal rows within one file are not copies."""
     latest: Text | None = None
     """Instead: keep one row for each key, the one with the greatest value in this column.
     With `_loaded_at`, that of the last delivery."""
@@ -361,6 +369,8 @@ class Dedupe(Settings):
     def _one_method(self) -> Self:
         if self.ignore and self.latest:
             raise mistake("give either `ignore` or `latest`")
+        if self.across and self.latest:
+            raise mistake("give either `across` or `latest`")
         return self
 
 
@@ -382,6 +392,8 @@ class Cleaning(Settings):
 
     @model_validator(mode="after")
     def _latest_can_be_told(self) -> Self:
+        if self.dedupe and self.dedupe.across and not self.source.files:
+            raise mistake("`across` needs a source of `files`", "dedupe", "across")
         if self.dedupe and self.dedupe.latest:
             if not self.key:
                 raise mistake("`latest` needs the pipeline's `key`", "dedupe")
@@ -394,11 +406,17 @@ class Cleaning(Settings):
                 raise mistake(problem, "dedupe", "latest")
         return self
 
+    @property
+    def optional_key_parts(self) -> list[str]:
+        optional = [name for name, rules in self.columns.items() if rules.optional]
+        return [name for name in self.key if find_name(name, optional)]
+
     @model_validator(mode="after")
     def _source_knows_its_columns(self) -> Self:
-        self.source.expect(
-            [h for name, rules in self.columns.items() for h in (name, *rules.also_named)]
-        )
+        headers = {
+            h: rules for name, rules in self.columns.items() for h in (name, *rules.also_named)
+        }
+        self.source.expect(list(headers), [h for h, rules in headers.items() if rules.optional])
         return self
 
 

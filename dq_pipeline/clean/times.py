@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timezone, tzinfo
 from functools import cache
 from typing import NamedTuple
@@ -54,6 +55,14 @@ def _abbreviated(name: str, local: datetime, zone: str) -> tzinfo | None:
 def in_utc(plain: str, zone: str) -> datetime:
     moment = datetime.fromisoformat(plain)
     return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).astimezone(UTC)
+
+
+def at_midnight_in(zone: str, instant: str) -> str:
+    """The date if the instant is midnight in the zone. Any other text is left as it is."""
+    with suppress(ValueError, OverflowError):
+        local = datetime.fromisoformat(instant).astimezone(ZoneInfo(zone))
+        return local.date().isoformat() if local.time() == time() else instant
+    return instant
 
 
 _CODE = re.compile("%.")
@@ -142,7 +151,10 @@ _MONTH_NUMBERS = {
 _CLOCK = re.compile(
     r"(?P<day>.+?)(?:,? {1,3}|T)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)"
     r"(?:[.,](?P<fraction>\d+))?)?\s?(?P<half>[ap]\.?m\.?)? ?"
-    r"(?P<zone>Z|UTC|GMT|[-+]\d\d(?::?[0-5]\d)?)?",
+    r"(?:(?:UTC|GMT)? ?(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?"
+    # What follows an offset only repeats it, as Java, JavaScript and Go write.
+    r"(?:\[[-\w/+]+\]| \([\w ]+\)| [A-Z]{3,5})?"
+    r"|(?P<zone>Z(?:\[UTC\])?|UTC|GMT|[A-Z]{2,4}T|[A-Z]+(?:/[-\w+]+)+))?",
     re.IGNORECASE,
 )
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d{1,2})[-/.](\d{1,2})|(\d\d)(\d\d))")
@@ -177,7 +189,7 @@ def plain_time(text: str, value_type: str, rules: ColumnRules, first: str | None
     text = plain_characters(text).strip()
     readings = (by_format(text, plain_characters(way), rules.first_year) for way in rules.formats)
     written = next(filter(None, readings), None)
-    moment, zone_name = written or Written(_moment(text, rules.formats, first), None)
+    moment, zone_name = written or _as_commonly_written(text, rules.formats, first)
     if value_type == "date":
         if moment.time() != time():
             raise ValueError("has a time of day. Use `type: timestamp` to keep it")
@@ -192,7 +204,7 @@ def plain_time(text: str, value_type: str, rules: ColumnRules, first: str | None
         raise ValueError("is out of range") from None
 
 
-def _moment(text: str, formats: list[str], first: str | None) -> datetime:
+def _as_commonly_written(text: str, formats: list[str], first: str | None) -> Written:
     clock = _CLOCK.fullmatch(text)
     day = clock["day"] if clock else text
     # ISO dates pass beside a format, unless it gives that shape another meaning.
@@ -207,7 +219,7 @@ def _moment(text: str, formats: list[str], first: str | None) -> datetime:
         raise ValueError("is not on the calendar or the clock") from None
     if (weekday := _WEEKDAY.match(day.lower())) and weekday[1] != _WEEKDAYS[moment.weekday()]:
         raise ValueError("names a day of the week that the date does not fall on")
-    return moment
+    return Written(moment, clock["zone"].removesuffix("[UTC]") if clock and clock["zone"] else None)
 
 
 def _day(text: str, first: str | None) -> tuple[int, int, int]:
@@ -241,6 +253,7 @@ def _clock(found: re.Match[str]) -> str:
         raise ValueError("is not on the calendar or the clock")
     if half and hour <= 12:
         hour = hour % 12 + (12 if half.startswith("p") else 0)
-    zone = found["zone"] or ""
-    offset = "Z" if zone.isalpha() else zone
+    offset = (
+        f"{found['sign']}{found['hours']:0>2}:{found['minutes'] or '00'}" if found["sign"] else ""
+    )
     return f"{hour:02}:{found['minute']}:{found['second'] or '00'}.{fraction or '0'}{offset}"

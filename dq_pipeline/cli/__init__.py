@@ -11,21 +11,33 @@ import click
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.terminal import printable
 
-_MODULES = {
-    "run": ["run"],
-    "plan": ["plan"],
-    "why": ["why"],
-    "inspecting": ["check", "rows", "explain", "grade"],
-    "amending": ["accept", "unload", "retrain"],
-    "erase": ["erase"],
-    "review": ["review"],
-    "overview": ["status", "report", "validate", "ui"],
-    "surveying": ["profile", "scan", "suggest"],
-    "exchanging": ["export", "import"],
-    "starting": ["init", "schema"],
-    "doctor": ["doctor"],
+_COMMANDS = {
+    "accept": ("amending", "Take the source's changes as intended."),
+    "check": ("inspecting", "Evaluate the checks on the tables as they stand."),
+    "doctor": ("doctor", "Try the target's warehouse, models and alerts."),
+    "erase": ("erase", "Remove one key's rows for good."),
+    "explain": ("inspecting", "Tell one row's story, from file and line to published cell."),
+    "export": ("exchanging", "Write a pipeline's checks or SQL in another platform's form."),
+    "grade": ("inspecting", "Show how often the judge is right."),
+    "import": ("exchanging", "Write pipelines from a dbt project or a data contract."),
+    "init": ("starting", "Write a project that runs as it is."),
+    "plan": ("plan", "Say what a run would do to the published table, and why."),
+    "profile": ("surveying", "Show statistics of each column."),
+    "report": ("report", "Write one HTML page for people who have no Dagster login."),
+    "retrain": ("amending", "Draw again the sample that the models learn from."),
+    "review": ("review", "Serve the page where people settle what the models left open."),
+    "rows": ("inspecting", "Write all failing rows of a row rule as CSV."),
+    "run": ("run", "Load, check, repair and publish, through Dagster."),
+    "scan": ("surveying", "Find values that stand for no value."),
+    "schema": ("starting", "Print the JSON Schema of dq.yaml or of a pipeline file."),
+    "status": ("status", "Say what is broken, since when, and who owns it."),
+    "suggest": ("surveying", "Print a pipeline file for each table that it is shown."),
+    "ui": ("ui", "Start Dagster's UI and daemon on this machine."),
+    "unload": ("amending", "Mark a file's latest delivery as superseded."),
+    "validate": ("validate", "Find the mistakes in dq.yaml and the pipeline files."),
+    "why": ("why", "Say where a check's failures, or its change, are concentrated."),
 }
-_MODULE_OF = {command: module for module, commands in _MODULES.items() for command in commands}
+"""Each command's module, and its line in `dq --help`, which then has to import none."""
 
 
 class _Commands(click.Group):
@@ -35,15 +47,19 @@ class _Commands(click.Group):
     """
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_MODULE_OF)
+        return sorted(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULE_OF:
+        if cmd_name not in _COMMANDS:
             return None
         name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-        module = importlib.import_module(f"{__name__}.{_MODULE_OF[cmd_name]}")
+        module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         # Python would otherwise search the imported libraries for garbage often, and at exit.

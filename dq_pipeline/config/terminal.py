@@ -6,9 +6,6 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
-
 # Control characters but tab and newline, and the other code points that XML forbids.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -26,6 +23,10 @@ def announce(text: str) -> None:
 
 
 def tracked(items: Iterable[Item], doing: str, total: int) -> Iterator[Item]:
+    # Importing these takes longer than all of `dq --help`.
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
     console, said_at = Console(stderr=True), time.monotonic()
     if console.is_terminal:
         parts = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()

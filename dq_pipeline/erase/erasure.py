@@ -99,7 +99,7 @@ def erase_returned(
     filters = source.erased_keys.filters
     for names, keys in filters.items() if filters and source.stored_rows() is not None else ():
         listed = (find_name(key.headers[0], pipeline.columns) for key in keys.columns)
-        reading = set(ColumnRules.model_fields)
+        reading = ColumnRules.model_fields.keys() - {"optional"}
         version = fingerprint(
             [n and pipeline.columns[n].model_dump(include=reading) for n in listed]
         )

@@ -23,6 +23,7 @@ from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.table_measures import SchemaChanges, TableSize
 from dq_pipeline.clean.cells import FAULTS
 from dq_pipeline.clean.layout import ORIGIN, headers_of, under_published_names
+from dq_pipeline.clean.settings import PASSIVE_SETTINGS
 from dq_pipeline.config.errors import ConfigError, DqError, nearest
 from dq_pipeline.config.names import find_name
 from dq_pipeline.config.yaml_file import SettingsDict, YamlFile
@@ -36,6 +37,7 @@ from dq_pipeline.publish.split import Split
 from dq_pipeline.run.builders import checker_of, cleaner_of, context_of_checks
 from dq_pipeline.run.session import Session
 from dq_pipeline.sources.base import ORIGIN_COLUMNS, Raw
+from dq_pipeline.sources.formats.sheet import STORED
 from dq_pipeline.sources.settings import SourceSettings
 from dq_pipeline.sources.tables import TableSource
 from dq_pipeline.state.records import Stage
@@ -103,8 +105,12 @@ class FrameSource(TableSource):
         lines = pa.array(np.arange(1, rows.num_rows + 1, dtype=np.int64))
         store.warehouse.view_of(store.table(_TABLE), rows.append_column("_line", lines))
         stored = store.warehouse.relation(store.table(_TABLE))
-        self.names: list[str] = rows.column_names
-        self.numbered = Relation(_LABEL, stored.source, stored.columns)
+        self.names: list[str] = [name for name in rows.column_names if name != STORED]
+        self.numbered = replace(stored, label=_LABEL)
+
+    @property
+    def engine_types(self) -> Mapping[str, str]:
+        return self.numbered.engine_types
 
     def ensure_loaded(self) -> None:
         """The constructor has already loaded the frame."""
@@ -121,7 +127,9 @@ class FrameSource(TableSource):
         }
         rows = select(self.numbered.all_columns() | origin, self.numbered.source)
         types = {**self.numbered.columns, **{name: ORIGIN_COLUMNS[name] for name in origin}}
-        return Raw(self.names, Relation(_LABEL, rows, types))
+        places = {name: at for at, name in enumerate(self.names, start=1)}
+        relation = Relation(_LABEL, rows, types, self.engine_types)
+        return Raw(self.names, relation, stored_at=places if STORED in types else None)
 
 
 _LOADING_CHECKS = (
@@ -130,8 +138,6 @@ _LOADING_CHECKS = (
     *(built_in.NoPartition, RowBalance, PublishedRowsKept),
 )
 """These checks are about loading and publishing, which do not happen to a frame."""
-_PASSIVE_SETTINGS = {"type", "checks", "optional", "sensitive", "description"}
-"""Column settings that change no cell."""
 _NOT_APPLIED = {
     "partitions": "the frame is judged as a whole",
     "max_quarantined": "a frame is not published, so no gate applies this limit",
@@ -300,7 +306,7 @@ class _FrameChecking:
         return bool(pipeline.corrections or pipeline.dedupe or pipeline.source.missing) or any(
             name not in stored
             or rules.type not in (None, stored[name])
-            or rules.model_fields_set - _PASSIVE_SETTINGS
+            or rules.model_fields_set - PASSIVE_SETTINGS
             for name, rules in pipeline.columns.items()
         )
 

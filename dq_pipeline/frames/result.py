@@ -5,23 +5,27 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 from html import escape
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dq_pipeline.checks.result import NEEDS_ATTENTION, Result
 from dq_pipeline.config.errors import ConfigError, DqError, nearest
 from dq_pipeline.config.names import name_key
 from dq_pipeline.config.yaml_file import key_text
-from dq_pipeline.sources.formats.sheet import distinct_names
+from dq_pipeline.sources.formats.sheet import STORED, distinct_names
 
 _NUMBERS = (int, float, np.integer, np.floating)
+_STORED_TYPES = (float, np.floating, Decimal, date, np.datetime64)
 
 
 class Frame(ABC):
-    """Wraps a shallow copy, so positions stay valid if the caller later sorts or drops rows."""
+    """Wraps a copy, so that a result stays true if the caller later edits the frame."""
 
     @abstractmethod
     def take(self, positions: pa.Array) -> Any: ...
@@ -32,9 +36,14 @@ class Frame(ABC):
     def _array(self, column: Any) -> pa.ChunkedArray:
         return column
 
+    def _holds_objects(self, column: Any) -> bool:
+        """Whether some of the column's cells may be texts, and others numbers or times."""
+        return False
+
     def to_arrow(self) -> pa.Table:
+        """If a column mixes types, the last one is `Chunk.stored`."""
         names: dict[str, str] = {}
-        arrays = []
+        arrays, marks = [], []
         for label, column in self._columns():
             name = key_text(label)
             if name_key(name) in names:
@@ -48,14 +57,19 @@ class Frame(ABC):
             except (pa.ArrowException, UnicodeError) as error:
                 problem = type(error).__name__
                 raise DqError(f"Column '{name}' of the frame cannot be read: {problem}.") from None
+            is_mixed = pa.types.is_string(arrays[-1].type) and self._holds_objects(column)
+            marks.append(_stored_marks(column) if is_mixed else "0")
         if not arrays:
             raise DqError("The frame has no columns.")
-        return pa.table(arrays, names=distinct_names(names.values()))
+        table = pa.table(arrays, names=distinct_names(names.values()))
+        if all(isinstance(mark, str) for mark in marks):
+            return table
+        return table.append_column(STORED, pc.binary_join_element_wise(*marks, ""))
 
 
 class _Pandas(Frame):
     def __init__(self, frame: Any) -> None:
-        self._frame = frame.copy(deep=False)
+        self._frame = frame.copy()
 
     def take(self, positions: pa.Array) -> Any:
         return self._frame.take(positions.to_numpy())
@@ -67,6 +81,10 @@ class _Pandas(Frame):
         for level, name in enumerate(self._frame.index.names):
             if name is not None and name_key(key_text(name)) not in taken:
                 yield name, self._frame.index.get_level_values(level).to_series()
+
+    def _holds_objects(self, column: Any) -> bool:
+        inferred = sys.modules["pandas"].api.types.infer_dtype
+        return inferred(getattr(column.dtype, "categories", column)) not in ("string", "empty")
 
     def _array(self, column: Any) -> pa.ChunkedArray:
         values = getattr(column.dtype, "categories", column)
@@ -97,6 +115,9 @@ class _Polars(Frame):
 
     def _columns(self) -> Iterator[tuple[object, Any]]:
         return ((column.name, column) for column in self._frame.get_columns())
+
+    def _holds_objects(self, column: Any) -> bool:
+        return bool(column.dtype == self._polars.Object)
 
     def _array(self, column: Any) -> pa.ChunkedArray:
         if column.dtype == self._polars.Object:
@@ -152,6 +173,10 @@ def _is_uniform(column: Any) -> bool:
 def _as_text(cells: Any, missing: Any) -> pa.Array:
     pairs = zip(cells, missing, strict=True)
     return pa.array([None if is_missing else str(cell) for cell, is_missing in pairs], pa.string())
+
+
+def _stored_marks(cells: Any) -> pa.Array:
+    return pa.array(["01"[isinstance(cell, _STORED_TYPES)] for cell in cells], pa.string())
 
 
 def _in_a_sql_type(array: pa.ChunkedArray) -> pa.ChunkedArray:

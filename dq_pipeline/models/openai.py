@@ -17,6 +17,8 @@ from dq_pipeline.warehouse.base import Warehouse
 
 OPENAI_URL = "https://api.openai.com/v1"
 FAULTS_IN_A_ROW, REFUSALS_IN_A_ROW = 3, 20
+_ABOUT_THIS_TEXT = re.compile(r'"code": ?"(content_filter|context_length_exceeded|invalid_prompt)"')
+"""Refusals that say nothing about the settings, or about the next text."""
 
 
 class OpenAISettings(ChatSettings, name="openai"):
@@ -90,6 +92,8 @@ class _Endpoint(ChatModel):
         self._key = settings.api_key.get_secret_value() if settings.api_key else "no-key"
         self._down: Failure | None = None
         self._faults = self._refused = 0
+        self._wants_new_name = settings.base_url == OPENAI_URL
+        """OpenAI renamed `max_tokens`. Elsewhere the old name is sent until it is refused."""
 
     def _send(self, requests: Sequence[Request]) -> Iterator[tuple[int, Reply | Failure]]:
         """Requests run as asyncio tasks, as a thread that waits on a socket cannot be cancelled."""
@@ -152,8 +156,7 @@ class _Endpoint(ChatModel):
         options = self._settings.model_dump(
             include={"temperature", "max_tokens"}, exclude_none=True
         )
-        if "max_tokens" in options and self._settings.base_url == OPENAI_URL:
-            # OpenAI renamed the option; other services know only the old name.
+        if "max_tokens" in options and self._wants_new_name:
             options["max_completion_tokens"] = options.pop("max_tokens")
         try:
             response = await client.chat.completions.with_raw_response.create(
@@ -167,6 +170,9 @@ class _Endpoint(ChatModel):
         except openai.APIConnectionError:
             return self._fault(f"cannot be reached at {urlsplit(self._settings.base_url).netloc}")
         except openai.APIStatusError as error:
+            if "max_tokens" in options and "max_completion_tokens" in error.response.text:
+                self._wants_new_name = True
+                return await self._ask(client, request)
             return self._refusal(error.status_code, error.response.text)
         except openai.OpenAIError:
             return self._down or self.meter.exhausted
@@ -180,6 +186,8 @@ class _Endpoint(ChatModel):
         cause = f"answered HTTP {status}: {' '.join(body.replace(self._key, '***').split())[:300]}"
         if status not in (400, 413, 422):
             return self._fault(cause)
+        if _ABOUT_THIS_TEXT.search(body):
+            return Failure(cause)
         # One refusal may mean that a text is too long. Many in a row mean wrong settings.
         self._refused += 1
         if self._refused >= REFUSALS_IN_A_ROW:

@@ -15,6 +15,7 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.orchestration.erase import erase_from_instances, note_instance
 from dq_pipeline.orchestration.partitions import asked_for
 from dq_pipeline.orchestration.records import EventLogRecords
+from dq_pipeline.orchestration.retention import delete_old_runs
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.results import StageResult
@@ -68,6 +69,7 @@ class WarehouseResource(dg.ConfigurableResource["WarehouseResource"]):
         def report() -> None:
             with records.changing(pipeline.name, now := time.time()) as health:
                 health.after_run(pipeline, run_id, now, list(steps.values()))
+            delete_old_runs(records, pipeline, now)
 
         if not steps:
             self._reports.callback(report)

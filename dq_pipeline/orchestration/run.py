@@ -23,7 +23,7 @@ from dq_pipeline.orchestration.resources import FULL_REFRESH_TAG, collecting
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.accept import accept_findings, release
-from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, RunReport
+from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, HOLDS_SHOWN, RunReport
 from dq_pipeline.run.session import reading
 from dq_pipeline.run.stages import held_partitions
 
@@ -101,12 +101,29 @@ def run_pipelines(
             for pipeline in pipelines:
                 job = definitions.resolve_job_def(job_name(pipeline.name))
                 runs = tags_of_runs(project, pipeline, partitions, full_refresh=full_refresh)
-                yield (report := execute(job, pipeline, instance, [tags | own for own in runs]))
+                report = execute(job, pipeline, instance, [tags | own for own in runs])
+                report.errors += [] if partitions else _still_blocked(report)
+                yield report
                 if report.is_interrupted:
                     break
             instance.report_runless_asset_event(overview(project, instance, {COMMAND_TAG: "run"}))
     except OperationalError as error:
         raise DqError(f"Dagster cannot use its storage: {error.orig}.") from None
+
+
+def _still_blocked(report: RunReport) -> list[str]:
+    lines = [
+        f"Partition {key} is blocked by {name}: {why}"
+        for key, reasons in sorted(report.still_held.items())
+        for name, why in reasons.items()
+    ]
+    if more := len(lines[HOLDS_SHOWN:]):
+        lines[HOLDS_SHOWN:] = [f"… and {more:,} more."]
+    accept = f"dq accept {report.pipeline} {min(report.still_held, default='')}"
+    advice = (
+        f"Nothing has changed there. New rows are held until they are corrected, or `{accept}`."
+    )
+    return ["\n".join([*lines, advice])] if lines else []
 
 
 def execute(

@@ -240,8 +240,6 @@ Identifier = Annotated[str, AfterValidator(_identifier)]
 
 
 class Column(RepairRules):
-    optional: bool = False
-    """NULL passes this column's row rules, and the source may lack the column."""
     sensitive: bool | None = None
     """Keep its cells out of Dagster, alerts, reports, review cards and hosted models.
     Default: only if they are copied, computed or extracted from such a column."""
@@ -339,7 +337,15 @@ class Pipeline(Cleaning):
                 f"{UPSTREAM}{name}_typed",
                 *self.columns[name].also_named,
             ]
+            # A header that a file repeats gets a number.
+            headers = (name, *self.columns[name].also_named)
+            repeats = (f"{header}_{copy}" for header in headers for copy in range(2, 21))
+            names += [repeat for repeat in repeats if not self._is_declared_harmless(repeat)]
         return frozenset(map(name_key, [*names, "_unparsed"] if names else ()))
+
+    def _is_declared_harmless(self, name: str) -> bool:
+        rules = self.columns.get(find_name(name, self.columns) or "")
+        return bool(rules and "sensitive" in rules.model_fields_set and not rules.sensitive)
 
     @property
     def has_sensitive_key(self) -> bool:

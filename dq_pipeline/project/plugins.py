@@ -2,24 +2,26 @@
 
 import ast
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, wraps
 from importlib import import_module, invalidate_caches
 from importlib.metadata import EntryPoint, entry_points, packages_distributions, version
 from importlib.util import resolve_name
+from inspect import isfunction, signature
 from pathlib import Path
 from threading import RLock
 from traceback import extract_tb
 from typing import Any, NamedTuple
 
-from dq_pipeline.checks.base import CHECKS
-from dq_pipeline.config.errors import ConfigError
+from dq_pipeline.checks.base import CHECKS, Check
+from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.settings import IMPORTING_A_PLUGIN, Catalog, Catalogs, Pluggable, path_of
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.models.base import MODELS
 
+_LIBRARIES = ("dq_pipeline.", "pydantic", "abc", "builtins", "typing")
 _IMPORTING = RLock()
 _local_modules: set[str] = set()
 """The modules imported from a project's folder. Another project may use the same names."""
@@ -207,9 +209,38 @@ def _add(plugins: Plugins, module: str, folder: Path | None, distribution: str |
     for catalog, name, kind in named:
         if lacking := sorted(kind.__abstractmethods__):
             raise ConfigError(f"{path_of(kind)} must define `{lacking[0]}`")
+        if issubclass(kind, Check):
+            _report_bugs_of(kind, name)
         catalog.add(name, kind)
         catalog.versions[name] = version
     plugins.versions[module] = version
+
+
+@cache
+def _report_bugs_of(kind: type[Check], name: str) -> None:
+    """As a `DqError`, a bug in a plug-in's method is an `error` of that check and no other."""
+
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def call(*arguments: Any, **named: Any) -> Any:
+            try:
+                return method(*arguments, **named)
+            except DqError:
+                raise
+            except Exception as error:
+                file = method.__code__.co_filename
+                line = [f.lineno for f in extract_tb(error.__traceback__) if f.filename == file]
+                place = f"{file}:{(line or [method.__code__.co_firstlineno])[-1]}"
+                told = f"The plug-in `{name}` failed at {place}: {type(error).__name__}: {error}"
+                raise DqError(told) from ValueError(error)  # It may quote a cell.
+
+        return call
+
+    for own in (base for base in kind.__mro__ if not base.__module__.startswith(_LIBRARIES)):
+        for key, member in list(vars(own).items()):
+            reads_rows = isfunction(member) and "scope" in signature(member).parameters
+            if reads_rows and not hasattr(member, "__wrapped__"):
+                setattr(own, key, guarded(member))
 
 
 def _cause(error: BaseException, module: str, folder: Path | None) -> str:

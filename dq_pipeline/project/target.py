@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote
 
 from pydantic import (
     AfterValidator,
@@ -77,10 +78,16 @@ def _served_url() -> str:
     return f"http://localhost:{os.environ.get('DQ_UI_PORT', 3000)}"
 
 
+def _review_store() -> Any:
+    """Its password has a variable of its own, since `PGPASSWORD` may be the warehouse's."""
+    url, password = (os.environ.get(f"DQ_REVIEW_STORE{part}") for part in ("", "_PASSWORD"))
+    if url and password:
+        return re.sub("(//[^:@/]+)@", rf"\1:{quote(password, safe='')}@", url, count=1)
+    return url or None
+
+
 class Review(Settings):
-    url: SecretStr | None = Field(
-        default_factory=lambda: os.environ.get("DQ_REVIEW_STORE") or None, validate_default=True
-    )
+    url: SecretStr | None = Field(default_factory=_review_store, validate_default=True)
     """A PostgreSQL database for the review store. Default: a SQLite file in `.dq/`."""
 
     @model_validator(mode="after")

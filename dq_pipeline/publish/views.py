@@ -7,12 +7,13 @@ from pydantic import ValidationInfo, field_validator, model_validator
 from sqlglot import exp
 
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.settings import Settings
 from dq_pipeline.publish.record import JudgedBuild, published_name
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse import user_sql
 from dq_pipeline.warehouse.base import WarehouseError, WarehouseUnavailable
-from dq_pipeline.warehouse.sql import Relation, identifier
+from dq_pipeline.warehouse.sql import Relation, Sql, identifier
 
 
 class View(Settings):
@@ -44,12 +45,31 @@ def create_view(store: Store, name: str, view: View, dialect: str) -> Relation:
         table.set("alias", node.args.get("alias") or exp.TableAlias(this=identifier(node.name)))
         node.replace(table)
     try:
-        store.create_view(name, tree)
+        if not _is_current(store, name, tree):
+            store.create_view(name, tree)
+            store.state.remember(**{f"view {name}": _definition(store, name, tree)})
     except WarehouseUnavailable:
         raise
     except WarehouseError as error:
         raise DqError(f"View {name} cannot be created: {error}") from None
     return store.warehouse.relation(store.table(name))
+
+
+def _is_current(store: Store, name: str, query: Sql) -> bool:
+    """Replacing a view waits for its readers on PostgreSQL, and drops its policies on Snowflake."""
+    is_there = store.has(name) and name in store.views
+    return is_there and store.state.recall(f"view {name}") == _definition(store, name, query)
+
+
+def _definition(store: Store, name: str, query: Sql) -> str:
+    """A view with `*` keeps the columns that its tables had when it was created."""
+    warehouse = store.warehouse
+    read = [
+        warehouse.columns(exp.Table(this=t.this, db=t.args["db"], catalog=t.args.get("catalog")))
+        for t in list(query.copy().find_all(exp.Table))
+        if t.db
+    ]
+    return fingerprint(warehouse.render(query), read)
 
 
 def drop_removed_views(store: Store, views: Mapping[str, View]) -> None:

@@ -139,6 +139,9 @@ class RunReport:
     repairs: Mapping[str, int] = field(default_factory=dict)
     """See `JudgedBuild.repairs`."""
     calls_left: int = 0
+    still_held: dict[str, Reasons] = field(default_factory=dict)
+    """The held partitions that none of the runs took."""
+    _taken: set[str] = field(default_factory=set)
 
     @property
     def checks(self) -> list[Result]:
@@ -148,6 +151,9 @@ class RunReport:
     def add_run(self, stages: Iterable[StageResult], errors: Iterable[str]) -> None:
         counts: dict[str, int] = {}
         for stage in stages:
+            self._taken.update(stage.partitions)
+            held = stage.held_partitions.items()
+            self.still_held = {key: why for key, why in held if key not in self._taken}
             counts |= stage.counts
             self.notes |= stage.notes
             self.verdicts |= stage.verdicts()

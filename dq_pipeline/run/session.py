@@ -108,6 +108,9 @@ class DuePartitions:
             key: fingerprint([(load, load in held) for load in ids]) for key, ids in loads.items()
         }
 
+    def versions_until(self, key: str) -> list[tuple[str, str]]:
+        return sorted(pair for pair in self._versions.items() if pair[0] <= key)
+
     def _version(self, key: str) -> str:
         return self._versions.get(key, "")
 

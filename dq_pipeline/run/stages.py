@@ -39,6 +39,7 @@ from dq_pipeline.run.builders import (
     scanner_of,
 )
 from dq_pipeline.run.causes import Explainer
+from dq_pipeline.run.hold_grounds import HoldGrounds
 from dq_pipeline.run.preflight import refuse_lost_digits, try_repairs
 from dq_pipeline.run.results import Hold, StageResult
 from dq_pipeline.run.session import DuePartitions, Session
@@ -311,9 +312,9 @@ def _pass_gate(session: Session) -> StageResult | None:
         gate.publish()
     built = JudgedBuild.required(store)
     result = _result_of(session, built, table := built.published(store))
-    if pipeline.partitions:
-        # `_row` starts with the load id, so it groups partitions. Readers filter by time.
-        time = find_name(pipeline.partitions.time or "", table.columns)
+    if pipeline.partitions or (store.warehouse.prunes_by_constants and pipeline.source.files):
+        # `_row` starts with the load id, so it groups deliveries. Readers filter by time.
+        time = find_name((pipeline.partitions and pipeline.partitions.time) or "", table.columns)
         store.cluster(raw_name(store), ["_load"])
         store.cluster(pipeline.name, ["_row"])
         store.cluster(table.label, [*filter(None, [time]), "_row"])
@@ -400,7 +401,9 @@ def _finish_partitions(session: Session) -> dict[str, Reasons]:
     """Record the run's partitions as taken, and return the blocked ones in order."""
     if not (calendar := session.calendar):
         return {}
-    DuePartitions(session.source, calendar).record(session.slices)
+    due = DuePartitions(session.source, calendar)
+    due.record(session.slices)
+    HoldGrounds(session, due).record()
     blocked = admission_of(session).failed_in_this_run(session.slices)
     blocked |= {key: why for key, why in held_partitions(session).items() if key in session.slices}
     return {key: blocked[key] for key in calendar.in_order(blocked)}
@@ -413,7 +416,7 @@ def held_partitions(session: Session) -> dict[str, Reasons]:
 def due_partitions(session: Session, *, on_arrival: bool = False) -> list[str]:
     assert session.calendar
     due = DuePartitions(session.source, session.calendar)
-    return due.due(held_partitions(session), on_arrival=on_arrival)
+    return due.due(HoldGrounds(session, due).changed(), on_arrival=on_arrival)
 
 
 def _with_partitions(session: Session, result: StageResult) -> StageResult:

@@ -207,6 +207,11 @@ class Source(ABC):
             [f"{rows:,} rows have no time, or one whose partition has not begun."] if rows else []
         )
 
+    @property
+    def engine_types(self) -> Mapping[str, str]:
+        """See `Relation.engine_types`."""
+        return {}
+
     def accept(self) -> Iterator[str]:
         """Take what has changed as intended, and describe each change."""
         for origin in self.origins:

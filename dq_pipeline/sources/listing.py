@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -95,7 +96,24 @@ class RemoteFile:
             yield path
 
 
+@dataclass(frozen=True)
+class ServedFile(RemoteFile):
+    """On a file server, a file grows in place while it is uploaded."""
+
+    def seconds_unchanged(self) -> float:
+        written = self.info.get("mtime")
+        if stated := self.info.get("modify"):  # FTP's own form, in UTC.
+            written = datetime.strptime(f"{stated[:14]}Z", "%Y%m%d%H%M%S%z")
+        seconds = written.timestamp() if isinstance(written, datetime) else written
+        return abs(time.time() - seconds) if isinstance(seconds, int | float) else float("inf")
+
+    def is_open_for_writing(self) -> bool:
+        self.filesystem.invalidate_cache()
+        return bool(self.filesystem.size(self.info["name"]) != self.info["size"])
+
+
 File = LocalFile | RemoteFile
+_FILE_SERVERS = {"sftp", "ssh", "ftp", "smb", "hdfs", "webhdfs"}
 
 
 def find_files(source: SourceSettings) -> dict[str, File]:
@@ -166,8 +184,11 @@ def _remote(url: str, source: SourceSettings) -> dict[str, File]:
             f"The {scheme}:// files cannot be listed ({type(error).__name__}). "
             "Check the URL and the credentials."
         ) from None
+    kind = ServedFile if _FILE_SERVERS.intersection(scheme.split("::")) else RemoteFile
     return {
-        path.split("?")[0].lstrip("/"): RemoteFile(filesystem, {**info, "name": path})
+        path.split("?")[0].lstrip("/"): LocalFile(Path(path))
+        if scheme == "local"
+        else kind(filesystem, {**info, "name": path})
         for path, info in listed.items()
         if info["type"] == "file"
     }

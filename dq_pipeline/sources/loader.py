@@ -133,7 +133,8 @@ class _Signatures(NamedTuple):
 
     @classmethod
     def of(cls, stamp: str, source: SourceSettings) -> "_Signatures":
-        loaded = fingerprint(stamp, source.read_options.model_dump(exclude_defaults=True), _READER)
+        options = source.read_options.model_dump(exclude_defaults=True)
+        loaded = fingerprint(stamp, options, _READER, *source.optional)
         return cls(loaded, fingerprint(loaded, code_version()))
 
     def match(self, before: LoadEvent | None, columns: KnownColumns) -> bool:
@@ -341,7 +342,10 @@ class _Loader:
     def _is_read_as_asked(self, reading: LoadEvent) -> bool:
         """Whether this reader made the reading, with the present options."""
         content, load_id = reading.content_hash or "", reading.load_id
-        is_outdated = load_id in self._outdated
+        # A column that has become `optional` may make rows of lines that were too short.
+        is_outdated = load_id in self._outdated or (
+            self._source.optional and reading.unparsed_lines
+        )
         return not is_outdated and load_id == self._first_id(content)
 
     def _read(self, delivery: _Delivery, may_wait: bool) -> dict[str, Any]:
@@ -379,7 +383,9 @@ class _Loader:
         return self._writer.has_written(sheet, load_id, has_types=load_id not in self._outdated)
 
     def _opened(self, delivery: _Delivery) -> AbstractContextManager[Sheet]:
-        return open_sheet(delivery.path, delivery.name, self._options, self._columns.names)
+        return open_sheet(
+            delivery.path, delivery.name, self._options, self._columns.names, self._source.optional
+        )
 
     def _loaded(self, delivery: _Delivery, sheet: Sheet, at: datetime) -> dict[str, Any]:
         _, name, load_id, confirm = delivery
@@ -398,7 +404,14 @@ class _Loader:
         path, name, load_id, confirm = delivery
         store, deliveries = self._store, self._deliveries
         first = deliveries.load_events[load_id]
-        opened = partial(open_sheet, path, name, self._options, json.loads(first.header or "[]"))
+        opened = partial(
+            open_sheet,
+            path,
+            name,
+            self._options,
+            json.loads(first.header or "[]"),
+            self._source.optional,
+        )
         if not self._is_read_as_asked(first):
             with opened() as sheet:
                 if not _fits(sheet, first, load_id in self._outdated):

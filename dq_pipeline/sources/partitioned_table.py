@@ -105,7 +105,11 @@ class PartitionedTable(DeliveredSource, LiveSource):
         columns = {**RawBuild.required(self.store).columns, ROW_ID: _ADDED[ROW_ID]}
         chosen = is_in(column(_LOAD), self.deliveries.current() if slices is None else slices)
         stored = self.store.relation(COPIED_ROWS, {**columns, **_ADDED}).where(chosen)
-        return as_raw(Relation(self.origins[0].rows.label, stored.source, columns), column(_LOAD))
+        return as_raw(
+            Relation(self.origins[0].rows.label, stored.source, columns),
+            column(_LOAD),
+            self.engine_types,
+        )
 
     @property
     def exact_types(self) -> Sequence[Sequence[str]]:

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import reduce
 from hashlib import sha256
 from itertools import chain, islice
 
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import ORIGIN_COLUMNS, raw_name
 from dq_pipeline.sources.erased_keys import ErasedKeys
-from dq_pipeline.sources.formats.sheet import CHUNK_BYTES, STORED, Chunk, Sheet
+from dq_pipeline.sources.formats.sheet import CHUNK_BYTES, STORED, Chunk, Sheet, UnreadableFile
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Columns, ColumnType, column, literal, select
@@ -46,6 +47,8 @@ class RawWriter:
         self, sheet: Sheet, file: str, load_id: str, at: datetime, confirm: Callable[[], None]
     ) -> RowCounts:
         """Append a file. `confirm` is called once the file has been read, and may refuse it."""
+        if len(sheet.header) > (most := self._store.warehouse.most_columns):
+            raise UnreadableFile(f"{file}: the warehouse takes at most {most:,} of its columns.")
         names, read = self._ensure_columns(sheet.header), sheet.chunks
         if sheet.is_typed:
             data_names, names = names, self._ensure_columns([*sheet.header, STORED])
@@ -117,7 +120,26 @@ class RawWriter:
                 written.erased += sum(erased)
                 kept = pc.invert(pa.array(erased, pa.bool_()))
                 arrays = [array.filter(kept) for array in arrays]
-            yield arrays
+            yield self._storable(arrays, len(sheet.header))
+
+    def _storable(self, arrays: Arrays, width: int) -> Arrays:
+        """A row with a NUL is unparsed where no cell can hold one. A row too large is refused."""
+        warehouse = self._store.warehouse
+        *cells, ids, files, lines, loads, times, unparsed = arrays
+        if (at := warehouse.first_oversized_row(cells)) is not None:
+            raise UnreadableFile(
+                f"{files[at]}:{lines[at]}: the row's {width:,} cells do not fit into one of "
+                "PostgreSQL's 8 kB pages. Deliver fewer columns in a file."
+            )
+        if warehouse.stores_nul:
+            return arrays
+        found = (pc.match_substring(texts, "\0").fill_null(False) for texts in (*cells, unparsed))
+        if not pc.any(has_nul := reduce(pc.or_, found)).as_py():
+            return arrays
+        line = pc.binary_join_element_wise(*cells[:width], "\t", null_handling="replace")
+        shown = pc.replace_substring(pc.coalesce(unparsed, line), "\0", "␀")
+        cells = [pc.if_else(has_nul, None, texts) for texts in cells]
+        return [*cells, ids, files, lines, loads, times, pc.if_else(has_nul, shown, unparsed)]
 
     def _are_erased(self, header: list[str], arrays: Arrays) -> list[bool]:
         unparsed = arrays[-1].to_pylist()

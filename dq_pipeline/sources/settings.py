@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import PrivateAttr, SecretStr, ValidationInfo, model_validator
 
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.names import name_key
 from dq_pipeline.config.settings import Duration, OneOrMore, Text, mistake
 from dq_pipeline.sources.formats.sheet import ReadOptions
 from dq_pipeline.warehouse import user_sql
@@ -37,9 +38,15 @@ class SourceSettings(ReadOptions):
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
     _dialect: str = PrivateAttr("duckdb")
     _expected: list[str] = PrivateAttr(default_factory=list)
+    _optional: list[str] = PrivateAttr(default_factory=list)
 
-    def expect(self, headers: list[str]) -> None:
-        self._expected = headers
+    def expect(self, headers: list[str], optional: list[str]) -> None:
+        self._expected, self._optional = headers, sorted(map(name_key, optional))
+
+    @property
+    def optional(self) -> list[str]:
+        """The `name_key` of each header whose cells may be empty."""
+        return self._optional
 
     @property
     def expected(self) -> list[str]:

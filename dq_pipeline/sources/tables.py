@@ -63,6 +63,10 @@ class LiveSource(Source):
     def origins(self) -> Sequence[TableOrigin]:
         return [self.origin or origin_of(self.store, self.settings, self.recent)]
 
+    @property
+    def engine_types(self) -> Mapping[str, str]:
+        return self.origins[0].rows.engine_types
+
     def fingerprint(self) -> str:
         return joint_version(self.store, self.origins)
 
@@ -124,7 +128,7 @@ class TableSource(LiveSource):
 
     def raw(self, slices: Sequence[str] | None = None) -> Raw:
         table = self._copy() or with_row_ids(self.erased_keys.without(self.origins[0].rows))
-        raw = as_raw(table, cast("", "text"))
+        raw = as_raw(table, cast("", "text"), self.engine_types)
         return raw if slices is None else Raw(raw.names, raw.rows.where(exp.false()))
 
     def to_check(self, slices: Sequence[str] | None = None) -> Relation:
@@ -171,7 +175,7 @@ class TableSource(LiveSource):
         return Inputs(settings={_CONTENT: content})
 
 
-def as_raw(table: Relation, load: Sql) -> Raw:
+def as_raw(table: Relation, load: Sql, engine_types: Mapping[str, str] | None = None) -> Raw:
     """`table` has the source's columns and `ROW_ID`."""
     own = [name for name in table.columns if name != ROW_ID]
     names = dict(zip(distinct_names(own), own, strict=True))
@@ -184,7 +188,9 @@ def as_raw(table: Relation, load: Sql) -> Raw:
     outputs = {name: column(stored) for name, stored in names.items()} | origin
     types = {name: table.columns[stored] for name, stored in names.items()}
     types |= {name: ORIGIN_COLUMNS[name] for name in origin}
-    return Raw(list(names), Relation(table.label, select(outputs, table.source), types))
+    return Raw(
+        list(names), Relation(table.label, select(outputs, table.source), types, engine_types or {})
+    )
 
 
 MAX_TABLES = 1_000

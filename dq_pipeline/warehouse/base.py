@@ -146,6 +146,12 @@ class Warehouse(ABC):
     dialect: ClassVar[str]
     functions: ClassVar[Mapping[str, str]]
     """Each `dq_*` function as a template in the engine's dialect, over arguments a, b and c."""
+    prunes_by_constants: ClassVar[bool] = False
+    """Whether a change is billed as the whole table, unless constants bound a clustered column."""
+    stores_nul: ClassVar[bool] = True
+    decimals_hold_nan: ClassVar[bool] = False
+    most_columns: ClassVar[int] = 2_000
+    """Of a source, which leaves room for dq's own."""
     scans_are_billed: ClassVar[bool] = True
     scans_are_cheap: ClassVar[bool] = False
     """Whether many small queries, each of a few columns, are faster than one shared scan."""
@@ -295,6 +301,14 @@ class Warehouse(ABC):
         """A column of someone else's table, in the engine type that `dq` uses for its kind."""
         return cast(value, "timestamp") if stored.type == "timestamp" else value
 
+    def first_oversized_row(self, cells: Sequence[Any]) -> int | None:
+        """The position of the first row of these Arrow columns that a table could not hold."""
+        return None
+
+    def as_declared(self, value: Sql, engine_type: str | None) -> Sql | None:
+        """Undo `as_read`, if it made text of a type with its own order and operators."""
+        return None
+
     def scanned(self) -> int | None:
         """Bytes scanned in this step, where the engine reports them."""
         return self.bytes_scanned
@@ -410,7 +424,8 @@ class Warehouse(ABC):
         for output in outputs.values():
             output.meta[AS_READ] = True
         types = {found.name: found.type for found in stored}
-        return Relation(label, select(outputs, source), types)
+        declared = {found.name: found.engine_type for found in stored}
+        return Relation(label, select(outputs, source), types, declared)
 
 
 def naive_utc(value: Any) -> Any:

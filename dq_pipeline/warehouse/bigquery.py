@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -46,8 +46,9 @@ def open_client(settings: "BigQuerySettings") -> Iterator["Client"]:
     from google.cloud.bigquery import Client
 
     place: dict[str, Any] = {"project": settings.project, "location": settings.location}
+    opened: AbstractContextManager[Client]
     if settings.resource is not None:
-        opened = settings.resource.process_config_and_initialize().get_client()
+        opened = _team_client(settings)
     elif credentials := _credentials(settings):
         # The resource has no endpoint, and passes a key through the process's environment.
         options = {"api_endpoint": settings.endpoint}
@@ -58,6 +59,19 @@ def open_client(settings: "BigQuerySettings") -> Iterator["Client"]:
         if client.project != settings.project:
             raise WarehouseError(
                 f"Give the BigQuery resource the target's `project`, {settings.project}."
+            )
+        yield client
+
+
+@contextmanager
+def _team_client(settings: "BigQuerySettings") -> Iterator["Client"]:
+    with (
+        settings.resource.process_config_and_initialize_cm() as given,
+        given.get_client() as client,
+    ):
+        if settings.location and (client.location or "").lower() != settings.location.lower():
+            raise WarehouseError(
+                f"Give the BigQuery resource the target's `location`, {settings.location}."
             )
         yield client
 
@@ -172,6 +186,7 @@ class BigQuerySettings(WarehouseSettings, name="bigquery"):
 
 class BigQuery(CloudWarehouse):
     dialect = "bigquery"
+    prunes_by_constants = True
     keeps_deleted_rows = "BigQuery's time travel, fail-safe and job history"
     functions = bigquery_sql.FUNCTIONS
     has_locations = True

@@ -29,6 +29,7 @@ from dq_pipeline.warehouse.sql import (
     all_of,
     cast,
     column,
+    has_key_in,
     identifier,
     select,
     sql,
@@ -196,8 +197,13 @@ class CloudWarehouse(Warehouse):
                 table, exp.Subquery(this=patch.added), list(map(identifier, patch.columns))
             )
             return
-        if patch.added is None or patch.removed is None:
+        if patch.clears or patch.removed is None:
             super().patch(table, patch)
+            return
+        bounds = self._bounds(patch)
+        if patch.added is None:
+            is_removed = has_key_in(patch.keys, table.name, patch.removed)
+            self.delete(table, all_of([*bounds(table.name), is_removed]))
             return
         # A key to remove comes with no cells. A row to add comes with no key, so it matches none.
         keys = {f"_dq_key_{at}": key for at, key in enumerate(patch.keys)}
@@ -206,6 +212,7 @@ class CloudWarehouse(Warehouse):
         removed = {alias: column(key) for alias, key in keys.items()} | dict.fromkeys(cells)
         both = union_all([select(no_keys | cells, patch.added), select(removed, patch.removed)])
         same = all_of(column(key, "dq_old").eq(column(a, "dq_new")) for a, key in keys.items())
+        same = all_of([*bounds("dq_old"), same])
         names = [self.render(identifier(name)) for name in cells]
         old, new = (self.render(identifier(alias)) for alias in ("dq_old", "dq_new"))
         self.merge(
@@ -215,6 +222,15 @@ class CloudWarehouse(Warehouse):
             f"WHEN NOT MATCHED AND {self.render(column('_dq_key_0', 'dq_new'))} IS NULL "
             f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f'{new}.{n}' for n in names)})",
         )
+
+    def _bounds(self, patch: Patch) -> Callable[[str], list[Sql]]:
+        """Given a table's alias, the range of the removed ids, by which a statement prunes."""
+        if not (self.prunes_by_constants and list(patch.keys) == ["_row"]):
+            return lambda alias: []
+        ends = sql("SELECT MIN(_row), MAX(_row) FROM $removed AS r", removed=patch.removed)
+        [(low, high)] = self.rows(ends)
+        within = "$id BETWEEN $low AND $high"
+        return lambda alias: [sql(within, id=column("_row", alias), low=low or "", high=high or "")]
 
     def merge(self, table: exp.Table, statement: str) -> None:
         self.execute(statement)

@@ -242,6 +242,12 @@ class Draft(Warehouse):
     def stored_name(self, name: str) -> str:
         return self._real.stored_name(name)
 
+    def as_declared(self, value: Sql, engine_type: str | None) -> Sql | None:
+        return self._real.as_declared(value, engine_type)
+
+    def first_oversized_row(self, cells: Sequence[Any]) -> int | None:
+        return self._real.first_oversized_row(cells)
+
     def as_read(self, value: Sql, stored: StoredColumn) -> Sql:
         return self._real.as_read(value, stored)
 

@@ -339,7 +339,8 @@ class DuckDB(Warehouse):
         """Use Dagster's resource only if a team gave one: it silently retries faults for 103 s."""
         if self._settings.resource is None:
             return self._connect_when_free(path, read_only)
-        resource = self._settings.resource.process_config_and_initialize()
+        initialized = self._settings.resource.process_config_and_initialize_cm()
+        resource = self._connections.enter_context(initialized)
         if Path(resource.database).resolve() != self._settings.path.resolve():
             raise WarehouseError(
                 f"The given resource opens {resource.database}, and the target's `path` is {path}."

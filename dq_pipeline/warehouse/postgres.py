@@ -1,10 +1,13 @@
 """PostgreSQL 15 or newer, through psycopg, which is imported only when it is used."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import date, datetime
 from decimal import Decimal
+from functools import cached_property, reduce
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
@@ -12,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from uuid import uuid4
 
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 from pydantic import Field, SecretStr, field_validator
@@ -82,6 +86,8 @@ def connect(settings: "PostgresSettings", tags: Mapping[str, str]) -> "psycopg.C
     except psycopg.ProgrammingError:  # Its message quotes the URL.
         raise WarehouseError("PostgreSQL: `url` is not valid. Write a % in it as %25.") from None
     connection.adapters.register_loader("numeric", Number)
+    for kind, python_type in (("date", date), ("timestamp", datetime), ("timestamptz", datetime)):
+        connection.adapters.register_loader(kind, _time_loader(python_type))
     session = {
         "TimeZone": "UTC",
         "DateStyle": "ISO, YMD",
@@ -102,6 +108,21 @@ def connect(settings: "PostgresSettings", tags: Mapping[str, str]) -> "psycopg.C
     return connection
 
 
+def _time_loader(kind: type[date]) -> Any:
+    """Python has no `infinity` and no year outside 1 to 9999. They become its nearest time."""
+    from psycopg.adapt import Loader
+
+    class Time(Loader):
+        def load(self, data: Any) -> date:
+            text = bytes(data).decode()
+            try:
+                return kind.fromisoformat(text)
+            except ValueError:
+                return kind.min if text.startswith("-") or text.endswith("BC") else kind.max
+
+    return Time
+
+
 def explained(error: "psycopg.Error") -> WarehouseError:
     import psycopg
 
@@ -112,6 +133,8 @@ def explained(error: "psycopg.Error") -> WarehouseError:
     message = " ".join(message.split())
     if state == "22021":
         message = "it cannot store the character NUL, which a cell holds"
+    if message.startswith("row is too big"):
+        message += ". A row must fit into one 8 kB page, so use fewer columns"
     is_lost = state is None and isinstance(error, psycopg.OperationalError)
     passing = (state or "").startswith(_PASSING_STATES) or (
         is_lost and not any(words in message for words in _REFUSED_LOGIN)
@@ -129,10 +152,18 @@ _COLUMN_TYPES: dict[str, ColumnType] = {
     **dict.fromkeys(["smallint", "integer", "bigint"], "integer"),
     **dict.fromkeys(["real", "double precision"], "float"),
     **dict.fromkeys(["timestamp without time zone", "timestamp with time zone"], "timestamp"),
-    "numeric": "decimal",
+    **dict.fromkeys(["numeric", "money"], "decimal"),
     "boolean": "boolean",
     "date": "date",
 }
+
+
+# A row stays in one page. Of a longer value it keeps only a pointer.
+_ROW_BYTES, _LONGEST_INLINE, _POINTER = 7_700, 24, 18
+
+
+def _named_type(spelling: str) -> exp.DataType:
+    return exp.DataType(this=exp.DataType.Type.USERDEFINED, kind=spelling)
 
 
 class PostgresSettings(WarehouseSettings, name="postgres"):
@@ -170,6 +201,9 @@ class PostgresSettings(WarehouseSettings, name="postgres"):
 class Postgres(Warehouse):
     dialect = "postgres"
     functions = postgres_sql.FUNCTIONS
+    stores_nul = False
+    decimals_hold_nan = True
+    most_columns = 1_500
     scans_are_billed = False
     commits_together = True
     keeps_deleted_rows = "PostgreSQL's dead rows until `VACUUM FULL`, and its WAL archive"
@@ -194,9 +228,40 @@ class Postgres(Warehouse):
     def as_read(self, value: Sql, stored: StoredColumn) -> Sql:
         if stored.engine_type == "real":  # 0.1 stays 0.1, where a cast would add digits.
             return cast(cast(value, "text"), "float")
+        if stored.engine_type == "money":
+            return exp.Cast(this=value, to=_named_type("numeric"))
         if stored.type in ("text", "other"):  # Types such as `json` cannot even be compared.
             return exp.Collate(this=cast(value, "text"), expression=identifier("C", exact=True))
         return super().as_read(value, stored)
+
+    def as_declared(self, value: Sql, engine_type: str | None) -> Sql | None:
+        kind = re.sub(r"\(.*\)", "", engine_type or "text")
+        if not engine_type or (kind in _COLUMN_TYPES and kind != "citext"):
+            return None
+        return exp.Paren(this=exp.Cast(this=value.copy(), to=_named_type(engine_type)))
+
+    def first_oversized_row(self, cells: Sequence[pyarrow.Array]) -> int | None:
+        if len(cells) * _LONGEST_INLINE <= _ROW_BYTES:
+            return None
+        sizes = (pc.add(pc.binary_length(texts), 1).fill_null(0) for texts in cells)
+        kept = (pc.if_else(pc.greater(size, _LONGEST_INLINE), _POINTER, size) for size in sizes)
+        at: int = pc.index(pc.greater(reduce(pc.add, kept), _ROW_BYTES), True).as_py()
+        return None if at < 0 else at
+
+    def execute(self, statement: Sql | str) -> None:
+        if isinstance(statement, exp.Delete | exp.Update) and self._has_publications:
+            self._identify_rows(statement.this)
+        super().execute(statement)
+
+    @cached_property
+    def _has_publications(self) -> bool:
+        return bool(self.value("SELECT EXISTS (SELECT 1 FROM pg_publication)"))
+
+    def _identify_rows(self, table: exp.Table) -> None:
+        """Logical replication refuses to change a table whose rows have no replica identity."""
+        bare = exp.Table(this=table.this.copy(), db=table.args["db"].copy())
+        if self.value(f"SELECT relreplident = 'd' FROM pg_class WHERE oid = {self._oid(bare)}"):
+            self.execute(f"ALTER TABLE {self.render(bare)} REPLICA IDENTITY FULL")
 
     def run(self, statement: str) -> Iterator[list[Row]]:
         with self._connected() as connection, connection.cursor() as cursor:
@@ -254,7 +319,11 @@ class Postgres(Warehouse):
         spelt = f"""SELECT FORMAT_TYPE(id, NULL), FORMAT_TYPE(id, size)
             FROM (VALUES {types}) AS t(place, id, size) ORDER BY place"""
         return [
-            StoredColumn((result.fname(at) or b"").decode(), _COLUMN_TYPES.get(kind, "other"), full)
+            StoredColumn(
+                (result.fname(at) or b"").decode(),
+                _COLUMN_TYPES.get(kind.rpartition(".")[2], "other"),
+                full,
+            )
             for at, (kind, full) in enumerate(self.rows(spelt) if places else ())
         ]
 

@@ -76,7 +76,9 @@ FUNCTIONS: Mapping[str, str] = {
     "dq_instant": f"({_try_time('TIMESTAMPTZ')}) AT TIME ZONE 'UTC'",
     "dq_local_time": f"(({_try_time('TIMESTAMP')}) AT TIME ZONE :b) AT TIME ZONE 'UTC'",
     "dq_decimal_text": "CAST(TRIM_SCALE(:a) AS TEXT)",
-    "dq_timestamp_text": "REPLACE(TO_CHAR(:a, 'YYYY-MM-DD HH24:MI:SS.US'), '.000000', '')",
+    "dq_timestamp_text": """CASE WHEN :a >= '0001-01-01' AND :a < 'infinity'
+        THEN REPLACE(TO_CHAR(:a, 'YYYY-MM-DD HH24:MI:SS.US'), '.000000', '')
+        ELSE CAST(:a AS TEXT) END""",
     "dq_float_identity": "CAST(:a AS TEXT)",
     "dq_wide_float": ":a",  # `as_read` has already widened the float.
     "dq_decimal_beside": _if_matches(_NUMBER, "CAST(CAST(:a AS TEXT) AS NUMERIC)"),

@@ -53,10 +53,12 @@ def connect(settings: "SnowflakeSettings", tags: Mapping[str, str]) -> Iterator[
         "TIMESTAMP_INPUT_FORMAT": "AUTO",
         "DATE_OUTPUT_FORMAT": "YYYY-MM-DD",
     }
-    resource = (
-        _team_resource(settings, session) if settings.resource else _new_resource(settings, session)
-    )
     with ExitStack() as opened:
+        if settings.resource:
+            given = opened.enter_context(settings.resource.process_config_and_initialize_cm())
+            resource = _team_resource(given, settings, session)
+        else:
+            resource = _new_resource(settings, session)
         try:
             connection = opened.enter_context(resource.get_connection())
         except (OSError, ValueError, TypeError) as error:
@@ -65,9 +67,8 @@ def connect(settings: "SnowflakeSettings", tags: Mapping[str, str]) -> Iterator[
         yield connection
 
 
-def _team_resource(settings: "SnowflakeSettings", session: dict[str, Any]) -> Any:
+def _team_resource(given: Any, settings: "SnowflakeSettings", session: dict[str, Any]) -> Any:
     """A team's resource, with the target's database and the session that dq's SQL assumes."""
-    given = settings.resource.process_config_and_initialize()
     extras = dict(given.additional_snowflake_connection_args or {})
     extras["session_parameters"] = extras.get("session_parameters", {}) | session
     required = {

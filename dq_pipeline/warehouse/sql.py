@@ -4,8 +4,9 @@ Functions named `dq_*` are spelt by each engine in its own way: see `Warehouse.f
 """
 
 import math
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
@@ -248,6 +249,9 @@ def joined_key(texts: Iterable[Sql]) -> Sql:
     return concat(sql(part, text=text) for text in texts)
 
 
+_ZONED = re.compile(r"with time zone$|^timestamp_?l?tz", re.IGNORECASE)
+
+
 @dataclass(frozen=True)
 class Relation:
     """A table or query, with the names and types of its columns."""
@@ -255,6 +259,12 @@ class Relation:
     label: str
     source: Sql
     columns: Columns
+    engine_types: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For the columns of someone else's table, the types that it declares."""
+
+    def is_zoned(self, name: str) -> bool:
+        """Whether the column holds instants, which dq reads as times in UTC."""
+        return bool(_ZONED.search(self.engine_types.get(name, "")))
 
     def name_of(self, wanted: str) -> str:
         found = find_name(wanted, self.columns)
@@ -284,7 +294,7 @@ class Relation:
         wanted = set(names)
         columns = {name: kind for name, kind in self.columns.items() if name in wanted}
         if not isinstance(self.source, exp.Select):
-            return Relation(self.label, self.source, columns)
+            return Relation(self.label, self.source, columns, self.engine_types)
         outputs = [
             expression.copy()
             for expression in self.source.expressions
@@ -296,11 +306,11 @@ class Relation:
             if part and key != "expressions"
         }
         narrow = exp.Select(expressions=outputs or [named(1, "one")], **others)
-        return Relation(self.label, narrow, columns)
+        return Relation(self.label, narrow, columns, self.engine_types)
 
     def where(self, condition: Sql) -> "Relation":
         return self.over(self.query().where(condition, copy=False))
 
     def over(self, source: Sql) -> "Relation":
         """Other rows with the same columns."""
-        return Relation(self.label, source, self.columns)
+        return Relation(self.label, source, self.columns, self.engine_types)

@@ -1,4 +1,7 @@
 import json
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import dagster as dg
@@ -83,3 +86,12 @@ def test_a_long_backfill_is_announced(bench, capsys):
     project = bench.project
     tags_of_runs(project, project.pipelines["t"], None, full_refresh=False)
     assert "partitions of t are due, from 2020-01-01" in capsys.readouterr().err
+
+
+def test_help_imports_no_library_but_click():
+    command = [sys.executable, "-X", "importtime", "-m", "dq_pipeline", "--help"]
+    said = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "validate  Find the mistakes" in said.stdout
+    assert not re.findall(
+        r"\| +(dagster|sqlglot|pydantic|pyarrow|rich)$", said.stderr, re.MULTILINE
+    )

@@ -41,3 +41,25 @@ def test_a_table_that_dq_did_not_create_is_never_replaced(bench):
     bench.create_table("judged_t", {"mine": "text"}, [("precious",)])
     assert "dq did not create it" in bench.attempt().errors[0]
     assert bench.sql("SELECT * FROM judged_t") == [("precious",)]
+
+
+def test_a_view_is_replaced_only_when_it_would_differ(bench):
+    def replacements():
+        bench.statements.clear()
+        bench.run()
+        return sum("REPLACE VIEW" in statement for statement in bench.statements)
+
+    bench.pipeline("views: {everything: SELECT * FROM this}", "id\n1\n")
+    assert (replacements(), replacements()) == (1, 0)
+    bench.write("in/b.csv", "id,more\n2,x\n")
+    bench.run()
+    assert bench.sql("SELECT more FROM everything WHERE id = '2'") == [("x",)]
+
+
+def test_a_long_list_of_values_fits_into_a_statement(bench):
+    values = [f"{n:05} {'é' * 50}" for n in range(12_000)]
+    rules = f"columns: {{v: {{checks: [{{accepted_values: {{values: {values}}}}}]}}}}"
+    bench.create_table("src", {"v": "text"}, [(values[7],), ("other",)])
+    bench.pipeline(rules, source="{table: src}")
+    assert bench.checks()["v_accepted_values"]["value"] == 1
+    assert max(len(statement.encode()) for statement in bench.statements) < 1_000_000

@@ -2,6 +2,7 @@
 
 import json
 import os
+from hashlib import sha256
 
 import pytest
 from click.testing import CliRunner
@@ -64,10 +65,18 @@ def test_a_missing_or_broken_manifest_asks_for_dbt_parse(shop, content):
     assert not (shop.parent / "out").exists()
 
 
-def test_a_stale_manifest_is_reported(shop):
-    assert "stale" not in imported(shop, model("a"), generic("a")).stderr
+def test_a_manifest_is_stale_by_its_checksums_and_not_by_its_age(shop):
+    (shop / "models").mkdir(exist_ok=True)
+    (file := shop / "models/a.sql").write_text("select 1\n")
+    checksum = {"name": "sha256", "checksum": sha256(b"select 1").hexdigest()}
+    parsed = model("a") | {"original_file_path": "models/a.sql", "checksum": checksum}
+    imported(shop, parsed, generic("a"))
     os.utime(shop / "target/manifest.json", (0, 0))
-    assert "dbt_project.yml is newer. Run `dbt parse`" in imported(shop).stderr
+    assert imported(shop).exit_code == 0
+    file.write_text("select 2\n")
+    os.utime(file, (0, 0))
+    refused = imported(shop)
+    assert (refused.exit_code, "a.sql has changed" in refused.stderr) == (2, True)
 
 
 def test_a_second_import_follows_dbt_and_keeps_edits(shop):

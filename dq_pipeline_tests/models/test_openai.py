@@ -300,3 +300,17 @@ def test_a_value_with_a_quote_is_kept_out_of_the_enum_and_still_enforced(server)
         "answered with a value that is not allowed",
     ]
     assert "enum" not in json.dumps(server.requests[0]["response_format"])
+
+
+def test_filtered_texts_do_not_keep_others_from_being_asked(server):
+    filtered = Response(400, json.dumps({"error": {"code": "content_filter"}}))
+    server.first = [filtered] * (REFUSALS_IN_A_ROW + 5)
+    texts = [f"text {n}" for n in range(REFUSALS_IN_A_ROW + 5)]
+    assert fills(opened(server, concurrency=1), *texts, "red one")[-1] == "red"
+
+
+def test_max_tokens_takes_its_new_name_where_the_old_is_refused(server):
+    refusal = Response(400, '{"error": {"message": "Use \'max_completion_tokens\' instead."}}')
+    server.script = lambda body: refusal if "max_tokens" in body else sensibly(body)
+    assert fills(opened(server, max_tokens=50, concurrency=1), "red", "blue") == ["red", "blue"]
+    assert [body.get("max_completion_tokens") for body in server.requests] == [None, 50, 50]

@@ -206,3 +206,12 @@ def test_an_installed_plugin_runs_by_its_entry_point(shop, tmp_path):
         assert shop.project.plugins["shop"].startswith("1.4+")
         assert shop.sql("SELECT city_model FROM judged_boxes WHERE eggs = 6") == [("area_codes",)]
     del sys.modules["shop"]
+
+
+def test_a_bug_in_a_check_is_named_and_stops_no_other(tmp_path):
+    buggy = RULE.format(name="small", most="1 // 0")
+    pipeline = "name: t\nsource: {files: a.csv}\ncolumns: {n: {checks: [small, not_null]}}"
+    project_with(tmp_path, ["buggy"], {"buggy.py": buggy, "pipelines/t.yaml": pipeline})
+    results = check(pd.DataFrame({"n": [1]}), tmp_path / "pipelines/t.yaml").results
+    assert [result["status"] for result in results] == ["error", "pass"]
+    assert re.search(r"`small` failed at .*buggy.py:4: ZeroDivisionError", results[0]["message"])

@@ -283,7 +283,7 @@ def test_two_people_decide_while_a_run_works(bench, page, tmp_path_factory, monk
         if store == "postgres":
             services.start("postgres")
             services.wait_until_healthy("postgres")
-            for name in ("DQ_REVIEW_STORE", "PGPASSWORD"):
+            for name in ("DQ_REVIEW_STORE", "DQ_REVIEW_STORE_PASSWORD"):
                 monkeypatch.setenv(name, services.environment("review")[name])
             bench.run()
             shutil.rmtree(bench.folder / ".dq")

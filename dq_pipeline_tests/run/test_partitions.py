@@ -63,10 +63,10 @@ def test_a_bad_day_of_a_backfill_is_blocked_and_then_run_alone(bench):
     assert bench.dq("check", "--partition", day(2)).exit_code == 0
     assert bench.checks("--partition", day(3))["who_not_null", day(3)]["status"] == "fail"
     assert len(bench.dq("rows", "t", "who_not_null").stdout.splitlines()) == 3
-    assert run(bench) == (1, 12, 2)  # It stays due while it is held.
+    assert run(bench) == (1, 12, 2)
     deliver(bench, 3, "b")
     assert run(bench, "--partition", day(3)) == (0, 14, 0)
-    assert runs(bench) == [(day(0), day(6)), (day(3), day(3)), (day(3), day(3))]
+    assert runs(bench) == [(day(0), day(6)), (day(6), day(6)), (day(3), day(3))]
 
 
 def test_a_run_takes_only_what_is_new_or_changed(bench):
@@ -319,3 +319,15 @@ def test_a_view_that_fails_beside_a_held_day_does_not_hide_the_publish(bench):
     deliver(bench, 0)
     deliver(bench, 1, "")
     assert run(bench, "--partition", f"{day(0)}..{day(1)}") == (1, 2, 2)
+
+
+def test_a_held_partition_waits_until_its_rules_change_and_still_fails_the_command(bench):
+    partitioned(bench)
+    for n in range(7):
+        deliver(bench, n, who="" if n in (1, 3) else "a")
+    assert run(bench)[:2] == (1, 10)
+    said = bench.dq("run")
+    assert (said.exit_code, f"Partition {day(3)} is blocked by who_not" in said.stderr) == (1, True)
+    assert runs(bench)[1:] == [(day(6), day(6))]
+    partitioned(bench, RULE.replace("block: true", "block: true, tolerance: 2"))
+    assert run(bench)[:2] == (0, 14)

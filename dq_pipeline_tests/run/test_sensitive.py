@@ -114,3 +114,11 @@ def test_an_unreadable_file_is_reported_with_its_line_and_no_cell(bench):
     bench.write("in/b.csv", "email,n\nç@x.org,2\n".encode() + b"ada@x.org\xff,3\n")
     message = finding(bench.attempt(), "files_readable")[1]
     assert "See in/b.csv:3" in message and "ada@" not in message
+
+
+def test_a_repeated_header_is_as_sensitive_as_the_first(bench):
+    rules = "columns: {phone: {sensitive: true}, n: {checks: [not_null]}}"
+    bench.pipeline(rules, "n,phone,Phone,phone\n,555-0101,555-0102,555-0103\n")
+    [failure] = [one for one in bench.attempt().checks if one.check == "n_not_null"]
+    assert failure.examples.rows
+    assert "555-" not in str(failure.examples)

@@ -8,6 +8,7 @@ import time
 import fsspec
 import pytest
 
+from dq_pipeline.sources.listing import ServedFile
 from dq_pipeline_tests.compose_services import free_port
 
 pytestmark = [
@@ -70,3 +71,12 @@ def test_a_wrong_secret_is_an_error_that_does_not_show_it(bench, options):
     bench.pipeline("", source=source("in/*.csv", options | {"secret": "not-the-secret"}))
     [error] = bench.attempt().errors
     assert "credentials" in error and "not-the-secret" not in error
+
+
+def test_a_file_on_a_server_is_unfinished_while_it_grows(tmp_path):
+    (path := tmp_path / "a.csv").write_text("n\n12")
+    filesystem = fsspec.filesystem("file")
+    listed = ServedFile(filesystem, filesystem.info(str(path)))
+    assert (listed.seconds_unchanged() < 60, listed.is_open_for_writing()) == (True, False)
+    path.write_text("n\n1234\n")
+    assert listed.is_open_for_writing()

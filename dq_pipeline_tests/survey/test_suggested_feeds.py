@@ -5,7 +5,8 @@ from ruamel.yaml import YAML
 
 def suggested(bench):
     said = bench.dq("suggest", bench.folder / "pipelines/in")
-    assert (text := said.stdout), said.stderr
+    text = said.stdout
+    assert text, said.stderr
     bench.write("t.yaml", text)
     return YAML(typ="safe").load(text)
 

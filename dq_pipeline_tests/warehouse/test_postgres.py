@@ -212,3 +212,61 @@ def test_a_pipelines_name_must_fit_its_tables(bench):
     assert bench.run().facts["new_rows"] == 0
     bench.write("t.yaml", f"name: {'n' * 49}\nsource: {{files: in/a.csv}}")
     assert re.search("t.yaml:1: .* 48 characters", bench.dq("run").stderr)
+
+
+def test_its_own_types_are_checked_as_it_means_them(bench):
+    native(
+        bench,
+        "CREATE EXTENSION IF NOT EXISTS citext SCHEMA public",
+        "CREATE TYPE here.size AS ENUM ('small', 'medium', 'large')",
+        """CREATE TABLE here.src (size here.size, mail public.citext, doc jsonb, tags int[],
+          wait interval, ip inet, span int4range, fee money, rate numeric, due date,
+          seen timestamptz, ref uuid, opens time)""",
+        """INSERT INTO here.src VALUES
+          ('small', 'A@x', '{"n": 1}', '{1,2}', '9 days', '10.0.0.9', '[1,5)', 2.5, 'NaN',
+           'infinity', 'infinity', gen_random_uuid(), '09:00'),
+          ('large', 'a@X', '{"n": 2}', '{3}', '10 days', '10.0.1.10', '[7,9)', 1200, 4,
+           '2020-01-01', '2020-01-01', gen_random_uuid(), '13:00')""",
+    )
+    conditions = [
+        *("size >= 'medium'", "doc ->> 'n' = '1'", "2 = ANY(tags)", "wait > INTERVAL '9 days'"),
+        *("ip < '10.0.0.200'", "span @> 3", "fee > 100", "due < '3000-01-01'"),
+        *("seen < '3000-01-01'", "opens < '9:30'", "size LIKE 's%' AND LENGTH(ref) = 36"),
+    ]
+    holds = [{"holds": {"name": f"c{n}", "condition": text}} for n, text in enumerate(conditions)]
+    bench.pipeline(
+        f"""
+        dialect: postgres
+        checks: {json.dumps(holds)}
+        columns:
+          mail: {{checks: [unique, {{accepted_values: {{values: [a@x]}}}}]}}
+          rate: {{checks: [non_negative, avg]}}
+          fee: {{checks: [sum]}}
+        """,
+        source="{table: src}",
+    )
+    found = {name: result["value"] for name, result in bench.checks().items()}
+    assert [found[f"c{n}"] for n in range(len(conditions))] == [1] * len(conditions)
+    others = "mail_unique", "mail_accepted_values", "rate_non_negative", "rate_avg", "fee_sum"
+    assert [found[name] for name in others] == [1, 0, 1, 4, 1202.5]
+
+
+def test_a_nul_costs_its_row_and_an_oversized_row_its_file(bench):
+    bench.write("in/b.csv", "id,old\n2,b\0b\n3,c\n")
+    names = ",".join(["id", *(f"c{n}x" for n in range(450))])
+    bench.write("in/c.csv", f"{names}\n4{f',{chr(120) * 26}' * 450}\n")
+    bench.attempt()
+    assert bench.sql("SELECT id FROM t ORDER BY id") == [("1",), ("3",)]
+    [(message,)] = bench.sql("SELECT message FROM loads WHERE status = 'failed'")
+    assert message.startswith("in/c.csv:2: the row's 451 cells do not fit")
+
+
+def test_tables_in_a_publication_can_be_patched(bench):
+    bench.run()
+    native(bench, f"CREATE PUBLICATION {bench.schema} FOR TABLE here.judged_t, here.t")
+    try:
+        bench.write("in/a.csv", "id,old\n2,b\n")
+        bench.run()
+    finally:
+        native(bench, f"DROP PUBLICATION {bench.schema}")
+    assert bench.published("id") == [("2",)]

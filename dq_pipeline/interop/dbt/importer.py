@@ -162,11 +162,9 @@ def import_dbt(path: Path, out: Path) -> ImportResult:
             raise ConfigError(f"{path} has no {PROJECT_FILE}. Name a dbt project or its manifest.")
         if not project.manifest_path.is_file():
             raise ConfigError(f"There is no {project.manifest_path}. Run `dbt parse` in {path}.")
-        if changed := project.changed_since_parse():
-            notes.append(
-                f"The manifest is stale: {changed} is newer. Run `dbt parse`, and import again."
-            )
     manifest = Manifest.read(project.manifest_path if project and path.is_dir() else path)
+    if project and (changed := project.changed_since_parse(manifest)):
+        raise ConfigError(f"The manifest is stale: {changed} has changed. Run `dbt parse` first.")
     adapter = manifest.metadata.adapter_type or "duckdb"
     if adapter not in WAREHOUSES.kinds:
         notes.append(f"dq cannot connect to {adapter}, so the pipelines are written for DuckDB.")

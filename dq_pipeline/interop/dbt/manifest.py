@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal
 
@@ -67,6 +68,19 @@ class Dependencies(DocumentPart):
     macros: list[str] = []
 
 
+class Checksum(DocumentPart):
+    name: str = "none"
+    checksum: str = ""
+
+    def fits(self, path: Path) -> bool:
+        """dbt's versions hash a file as it is, without edge spaces, or with single spaces."""
+        if self.name != "sha256" or not path.is_file():
+            return self.name != "sha256"
+        text = path.read_bytes().decode(errors="replace")
+        forms = (text, text.strip(), text.replace("\r\n", "\n").strip(), " ".join(text.split()))
+        return self.checksum in (sha256(form.encode()).hexdigest() for form in forms)
+
+
 class Node(DocumentPart):
     """A model, seed, snapshot, source or test."""
 
@@ -75,6 +89,7 @@ class Node(DocumentPart):
     name: str
     package_name: str = ""
     original_file_path: str = ""
+    checksum: Checksum = Checksum()
     description: str | None = None
     config: Config = Config()
     meta: dict[str, Any] = {}
@@ -289,11 +304,20 @@ class DbtProject(DocumentPart):
         found = (path for folder in folders for path in sorted((self.folder / folder).rglob("*")))
         return (path for path in found if path.suffix in suffixes and path.is_file())
 
-    def changed_since_parse(self) -> Path | None:
-        folders = [*self.models, *self.seeds, *self.snapshots, *self.tests]
-        files = [self.folder / PROJECT_FILE, *self.files(folders, ".sql", ".yml", ".yaml", ".py")]
-        parsed_at = self.manifest_path.stat().st_mtime
-        return next((path for path in files if path.stat().st_mtime > parsed_at), None)
+    def changed_since_parse(self, manifest: Manifest) -> Path | None:
+        """A model or test whose file is not the one that was parsed. YAML has no checksum."""
+        disabled = [node for nodes in manifest.disabled.values() for node in nodes]
+        own = manifest.metadata.project_name
+        recorded = {
+            self.folder / node.original_file_path: node.checksum
+            for node in (*manifest.nodes.values(), *disabled)
+            if node.package_name == (own or node.package_name)
+            and node.original_file_path.endswith((".sql", ".py"))
+        }
+        edited = (path for path, checksum in recorded.items() if not checksum.fits(path))
+        new = (path for path in self.files(self.models, ".sql", ".py") if path not in recorded)
+        ignores_files = (self.folder / ".dbtignore").exists()
+        return next(edited, None) or (None if ignores_files else next(new, None))
 
     def outputs(self) -> list[dict[str, Any]]:
         """The targets in the project's profile, the default first. They may hold secrets."""

@@ -3,11 +3,21 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
-from typing import IO, Any
+from typing import IO, Any, NamedTuple, Self
 
-from dq_pipeline.sources.formats.header import SAMPLE_ROWS, Header, find_header, usual_width
+from dq_pipeline.config.names import name_key
+from dq_pipeline.sources.formats.header import (
+    SAMPLE_ROWS,
+    Header,
+    extent,
+    find_header,
+    has_figures,
+    usual_width,
+)
+from dq_pipeline.sources.formats.not_data import NotData, holds_figures
 from dq_pipeline.sources.formats.sheet import (
     MAX_LINE,
     Chunk,
@@ -22,10 +32,13 @@ from dq_pipeline.sources.formats.sheet import (
     read_ahead,
     whole_rows,
 )
-from dq_pipeline.sources.formats.text import LINE, Splitter, count_lines, not_text
+from dq_pipeline.sources.formats.text import LINE, SplitLine, Splitter, count_lines, not_text
 
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=([\t!#-/:-@^|~])"?[,;\t]*[\r\n]', re.IGNORECASE)
+_MARKUP = re.compile(
+    r"\s*(<(!doctype|\?xml|html|head|body|meta|style|table|div)\b|MIME-Version:)", re.IGNORECASE
+)
 
 
 class _Cursor:
@@ -67,11 +80,18 @@ class _Cursor:
         return filled
 
 
-def read_delimited(blocks: Iterator[str], name: str, options: ReadOptions, tabs: bool) -> Sheet:
-    """`tabs` is true if the file's suffix is `.tsv` or `.tab`."""
+def read_delimited(
+    blocks: Iterator[str], name: str, options: ReadOptions, tabs: bool, optional: Collection[str]
+) -> Sheet:
+    """`tabs` is true if the file's suffix is `.tsv` or `.tab`. `optional` has `name_key`s."""
     cursor = _Cursor(blocks)
     if (first := LINE.match(cursor.block())) and "\0" in first[1]:
         raise not_text(f"{name}:1", options.encoding)
+    if _MARKUP.match(cursor.block()):
+        raise UnreadableFile(
+            f"{name}: this is a web page (HTML or XML), whatever its name says. If it shows a "
+            "table, open it in a spreadsheet program and save it as .xlsx or CSV."
+        )
     declared = _SEP_LINE.match(cursor.block())
     skipped = cursor.skip_to(options.header_line or (2 if declared else 1))
     text = cursor.peek(2 * MAX_LINE)
@@ -82,24 +102,78 @@ def read_delimited(blocks: Iterator[str], name: str, options: ReadOptions, tabs:
         samples[mark] = list(islice(records, SAMPLE_ROWS))
     rows = {mark: [split.record for split in sample] for mark, sample in samples.items()}
     delimiter = given or _delimiter(rows, name, tabs)
-    header = find_header(rows[delimiter], name, options)
-    read = [split for split in samples[delimiter] if split.record.line <= header.last_line]
-    _, written, end = read[-1]
+    sample = samples[delimiter]
+    if not given:
+        _refuse_fixed_width(sample, name)
+    header = _header_over_row_names(sample, delimiter, name, options)
+    header = header or find_header(rows[delimiter], name, options)
+    below = [row for row in rows[delimiter] if row.line > header.last_line]
+    not_data = NotData(header, below, name, options)
+    read = [split for split in sample if split.record.line <= not_data.last_header_line]
     above = [split.text for split in read]
     titles = sum(count_lines(split.text) + 1 for split in read if split.record.line < header.line)
     header_lines = sum(count_lines(text) + 1 for text in above) - titles
     counts = LineCounts(title_lines=skipped + titles, header_lines=header_lines)
-    spanning = (row.count(delimiter) for row in above if count_lines(row))
+    named = [split.text for split in read if split.record.line <= header.last_line]
+    spanning = (row.count(delimiter) for row in named if count_lines(row))
     if not options.multiline and max(spanning, default=0) >= 2 * max(header.row_width - 1, 1):
         raise UnreadableFile(
             f"{name}:{header.line}: a quote in or above the header runs over several rows. "
             "Remove it, or set `multiline: true` if it is meant."
         )
+    end = read[-1].end if read else 0
     cursor.advance(end, count_lines(text[:end]))
+    written = named[-1] if named else "".join(split.text for split in sample)
     spaced = 0 < written.count(f"{delimiter} ") == written.rstrip(delimiter).count(delimiter)
     splitter = Splitter(delimiter, options, header.row_width, spaced)
-    body = _Body(cursor, splitter, header, written, counts)
+    widths = _RowWidths.of(header, below, optional)
+    body = _Body(cursor, splitter, widths, not_data, counts)
     return Sheet(header.names, read_ahead(gathered(body.chunks())), counts)
+
+
+def _refuse_fixed_width(sample: Sequence[SplitLine], name: str) -> None:
+    """Lines with no delimiter, whose texts stand on both sides of a gap that all of them have."""
+    lines = [split.text.rstrip() for split in sample if len(split.record.cells) == 1]
+    if len(lines) < 2 or 2 * len(lines) <= len(sample):
+        return
+    rows = [line for line in lines if re.search(r"\S {2,}\S", line)]
+    if 2 * len(rows) <= len(lines) or len(rows) < 2:
+        return
+    start = max(len(line) - len(line.lstrip()) for line in rows)
+    if any(all(line[at] == " " for line in rows) for at in range(start, min(map(len, rows)))):
+        raise UnreadableFile(
+            f"{name}: its columns are lined up with spaces, and dq does not read fixed-width "
+            "text. Export it as CSV. If each line is one cell, set `delimiter: tab`."
+        )
+
+
+def _header_over_row_names(
+    sample: Sequence[SplitLine], delimiter: str, name: str, options: ReadOptions
+) -> Header | None:
+    """R's `write.table` starts each row with a name of its own, which the header lacks."""
+    if not options.header or options.header_rows or len(sample) < 3:
+        return None
+    header, *rows = (split.record for split in sample)
+    width = len(header.cells) + 1
+    if width < 3 or extent(header) < width - 1 or has_figures(header):
+        return None
+    whole = [row for row in rows if len(row.cells) == width]
+    firsts = [row.cells[0] for row in whole]
+    if 10 * len(whole) < 9 * len(rows) or len(set(firsts)) < len(firsts) or not all(firsts):
+        return None
+    is_quoted = all(split.text.startswith('"') for split in sample)
+    is_counted = firsts == [str(at) for at in range(1, len(firsts) + 1)]
+    has_bare_figures = re.search(rf"{re.escape(delimiter)}-?[0-9]", sample[1].text)
+    overflowing = sum(extent(row) == width for row in whole)
+    if is_quoted and (overflowing or (is_counted and has_bare_figures)):
+        return Header(header.line, header.line, ["", *map(str, header.cells)], width)
+    # Were most rows too long, they would be unparsed. A few may mean that all are shifted.
+    if 0 < 2 * overflowing <= len(whole):
+        raise UnreadableFile(
+            f"{name}:{header.line}: the header is one name short of the rows' cells, and it is "
+            "unclear which. Set `header: false`, `header_line` to the first row, and `names`."
+        )
+    return None
 
 
 def _delimiter(samples: dict[str, list[Record]], name: str, tabs: bool) -> str:
@@ -122,49 +196,79 @@ def _delimiter(samples: dict[str, list[Record]], name: str, tabs: bool) -> str:
     return best[0] if best else ","
 
 
+class _RowWidths(NamedTuple):
+    """How many cells a row may have."""
+
+    names: int
+    usual: int
+    fewest: int
+    """Below `names` in a file whose rows end at their last filled cell."""
+    figures: Sequence[int] = ()
+    """The columns of such a file that hold figures. They show whether a short row has shifted."""
+
+    @classmethod
+    def of(cls, header: Header, rows: Sequence[Record], optional: Collection[str]) -> Self:
+        width = fewest = len(header.names)
+        while fewest > 1 and name_key(header.names[fewest - 1]) in optional:
+            fewest -= 1
+        short = sum(fewest <= len(row.cells) < width for row in rows)
+        is_habit = short >= max(2, len(rows) / 10)
+        if not is_habit or any(row.cells and not row.cells[-1] for row in rows):
+            return cls(width, header.row_width, width)
+        whole = [row for row in rows if len(row.cells) == width]
+        figures = [at for at in range(width) if holds_figures(at, whole)]
+        return cls(width, header.row_width, fewest, figures)
+
+    def fit(self, cells: Sequence[str | None]) -> bool:
+        if len(cells) == self.usual:
+            return is_blank(cells[self.names :])
+        # Where rows end in a delimiter, one that is short and still does has lost a cell.
+        if not (self.fewest <= len(cells) <= self.names and cells[-1]):
+            return False
+        own = (Record(0, cells[at : at + 1]) for at in self.figures)
+        return all(is_blank(cell.cells) or has_figures(cell) for cell in own)
+
+
+@dataclass
 class _Body:
     """Reads the rows below the header."""
 
-    def __init__(
-        self, cursor: _Cursor, splitter: Splitter, header: Header, written: str, counts: LineCounts
-    ) -> None:
-        self._cursor, self._splitter, self._counts = cursor, splitter, counts
-        self._width, self._row_width = len(header.names), header.row_width
-        # Joined files repeat their header. With a single column, such a line may be a value.
-        self._repeat = written if self._width > 1 else None
+    cursor: _Cursor
+    splitter: Splitter
+    widths: _RowWidths
+    not_data: NotData
+    counts: LineCounts
 
     def chunks(self) -> Iterator[Chunk]:
-        while block := self._cursor.block():
-            repeats = self._repeat is not None and self._repeat in block
-            columns = None if repeats else self._splitter.columns(block)
-            if columns and all(extra.null_count == len(extra) for extra in columns[self._width :]):
-                yield whole_rows(columns[: self._width], self._cursor.line)
-                self._cursor.advance(len(block), len(columns[0]))
-                self._counts.row_lines += len(columns[0])
+        cursor, width = self.cursor, self.widths.names
+        while block := cursor.block():
+            columns = self.splitter.columns(block)
+            if (
+                columns
+                and all(extra.null_count == len(extra) for extra in columns[width:])
+                and not self.not_data.may_be_among(columns, cursor.line)
+            ):
+                yield whole_rows(columns[:width], cursor.line)
+                cursor.advance(len(block), len(columns[0]))
+                self.counts.row_lines += len(columns[0])
             else:
-                yield from chunks_of(self._line_by_line(len(block)), self._width)
-        self._counts.count_rest_as_empty(self._cursor.line - 1)
+                yield from chunks_of(self._line_by_line(len(block)), width)
+        self.counts.count_rest_as_empty(cursor.line - 1)
 
     def _line_by_line(self, size: int) -> Iterator[Record]:
-        text = self._cursor.peek(size + MAX_LINE + 2)
-        end = 0
-        for record, written, ends in self._splitter.records(text, size, self._cursor.line):
+        text = self.cursor.peek(size + MAX_LINE + 2)
+        end, width = 0, self.widths.names
+        for record, written, ends in self.splitter.records(text, size, self.cursor.line):
             end = ends
-            if self._fits(record) and written.removeprefix("\ufeff") != self._repeat:
-                self._counts.row_lines += count_lines(written) + 1
-                yield Record(record.line, record.cells[: self._width])
+            if record not in self.not_data and self.widths.fit(record.cells):
+                self.counts.row_lines += count_lines(written) + 1
+                lacking = [None] * (width - len(record.cells))
+                yield Record(record.line, [*record.cells[:width], *lacking])
             else:
-                self._counts.unparsed_lines += count_lines(written) + 1
+                self.counts.unparsed_lines += count_lines(written) + 1
                 yield Record(record.line, (), written)
         end = max(end, size)
-        self._cursor.advance(end, count_lines(text[:end]))
-
-    def _fits(self, record: Record) -> bool:
-        cells = record.cells
-        if len(cells) == self._row_width:
-            return is_blank(cells[self._width :])
-        # Where rows end in a delimiter, one that is short and still does has lost a cell.
-        return len(cells) == self._width and bool(cells[-1])
+        self.cursor.advance(end, count_lines(text[:end]))
 
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")

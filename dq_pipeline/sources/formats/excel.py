@@ -20,6 +20,7 @@ from dq_pipeline.sources.formats.header import (
     merges_in_ods,
     with_merged_values,
 )
+from dq_pipeline.sources.formats.not_data import NotData
 from dq_pipeline.sources.formats.sheet import (
     LineCounts,
     ReadOptions,
@@ -68,14 +69,16 @@ def read_workbook(path: Path, name: str, options: ReadOptions) -> Sheet:
     header = find_header(
         sample, name, options, [m for m in merges if m.top <= sample[-1].line] if sample else []
     )
-    above = list(takewhile(lambda row: row.line <= header.last_line, _rows(sheet)))
-    titles = sum(row.line < header.line for row in above)
+    not_data = NotData(header, [r for r in sample if r.line > header.last_line], name, options)
+    first_line = max(not_data.last_header_line + 1, options.header_line or 1)
+    above = list(takewhile(lambda row: row.line < first_line, _rows(sheet)))
+    titles = sum(row.line < (header.line or first_line) for row in above)
     counts, width = LineCounts(titles, len(above) - titles), len(header.names)
 
     def records() -> Iterator[Record]:
-        below = (row for row in chain(sample, rows) if row.line > header.last_line)
+        below = (row for row in chain(sample, rows) if row.line >= first_line)
         for line, cells, _ in with_merged_values(below, _within(merges, width)):
-            if is_blank(cells[width:]):
+            if is_blank(cells[width:]) and Record(line, cells) not in not_data:
                 counts.row_lines += 1
                 yield Record(line, cells[:width])
             else:

@@ -214,6 +214,8 @@ def find_header(
 ) -> Header:
     """The sample has no blank rows, and starts at `header_line` if that is given."""
     line = options.header_line
+    if not options.header:
+        return _given_names(sample, name, options.names)
     if not sample or (line and sample[0].line != line):
         where = f" on line {line}, which `header_line` names" if line else ""
         raise UnreadableFile(f"{name}: there is no header row{where}.")
@@ -236,6 +238,19 @@ def find_header(
     check_columns(width, f"{name}:{header.line}")
     names = [cell or "" for cell in header.cells[:width]]
     return Header(header.line, levels[-1].line, names, max(width, usual))
+
+
+def _given_names(rows: Sequence[Record], name: str, names: Sequence[str]) -> Header:
+    usual = usual_width(rows, len(names))
+    filled = max((extent(row) for row in rows if len(row.cells) == usual), default=0)
+    check_columns(len(names) or usual, name)
+    if not (names or usual):
+        raise UnreadableFile(f"{name}: there is no row.")
+    if names and rows and not filled <= len(names) <= max(len(row.cells) for row in rows):
+        raise UnreadableFile(
+            f"{name}:{rows[0].line}: its rows have {usual} cells, and `names` has {len(names)}."
+        )
+    return Header(0, 0, list(names) or [""] * usual, max(usual, len(names)))
 
 
 def _place(

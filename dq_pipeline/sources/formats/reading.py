@@ -3,10 +3,11 @@
 import errno
 import gzip
 import lzma
+import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from io import BufferedIOBase
 from itertools import zip_longest
@@ -34,6 +35,11 @@ PIECE_BYTES = MAX_LINE
 _GZIP, _ZIP, _PARQUET, _XLS = b"\x1f\x8b", b"PK\x03\x04", b"PAR1\x15", b"\xd0\xcf\x11\xe0"
 _JSON = (".jsonl", ".ndjson", ".json")
 _TABLES = (".csv", ".tsv", ".tab", ".psv", ".xlsx", ".xls", ".ods", ".parquet", *_JSON)
+_ABOUT_THE_DATA = re.compile(
+    r"(?<![a-z])(read_?me|meta_?data|manifest|datapackage|licen[cs]e|schema|codebook"
+    r"|(data_?)?dictionary|checksums?)(?![a-z])[^/]*$",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class _Content:
     name: str
     suffix: str
     opener: Callable[[], IO[bytes] | BufferedIOBase]
+    optional: Collection[str]
     packed: int | None = None
 
     def pieces(self) -> Iterator[bytes]:
@@ -61,21 +68,29 @@ class _Content:
 
 @contextmanager
 def open_sheet(
-    path: Path, name: str, options: ReadOptions, known: Sequence[str] = ()
+    path: Path,
+    name: str,
+    options: ReadOptions,
+    known: Sequence[str] = (),
+    optional: Collection[str] = (),
 ) -> Iterator[Sheet]:
     """Open the file at `path`, called `name` in messages. Its chunks may raise `UnreadableFile`.
 
-    `known` are the columns of the files that were loaded before.
+    `known` are the columns of the files that were loaded before. `optional` has the
+    `name_key` of each column whose cell a row may leave out.
     """
     size = path.stat().st_size
     suffix = PurePosixPath(name.lower().removesuffix(".gz")).suffix
-    content = _Content(name, suffix, lambda: path.open("rb"))
+    content = _Content(name, suffix, lambda: path.open("rb"), optional)
     start = content.start()
     if start.startswith(_GZIP):
-        opened = _unpacked(_Content(name, suffix, partial(gzip.GzipFile, path), size), options)
+        opened = _unpacked(
+            replace(content, opener=partial(gzip.GzipFile, path), packed=size), options
+        )
     elif start.startswith(_ZIP) and (member := _table_in_zip(path, name)):
         suffix = PurePosixPath(member.filename.lower()).suffix
-        opened = _unpacked(_Content(name, suffix, partial(_member, path, member), size), options)
+        inner = replace(content, suffix=suffix, opener=partial(_member, path, member), packed=size)
+        opened = _unpacked(inner, options)
     else:
         opened = _by_format(path, content, options)
     with opened as sheet:
@@ -144,7 +159,8 @@ def _text(content: _Content, options: ReadOptions) -> Sheet:
 
     if content.suffix in _JSON or content.start().startswith(b'{"'):
         return read_json_lines(blocks, content.name)
-    return read_delimited(blocks(), content.name, options, content.suffix in (".tsv", ".tab"))
+    tabs = content.suffix in (".tsv", ".tab")
+    return read_delimited(blocks(), content.name, options, tabs, content.optional)
 
 
 def _table_in_zip(path: Path, name: str) -> ZipInfo | None:
@@ -157,12 +173,18 @@ def _table_in_zip(path: Path, name: str) -> ZipInfo | None:
             for part in archive.infolist()
             if part.file_size and not PurePosixPath(part.filename).name.startswith(".")
         ]
-    tables = [part for part in files if part.filename.lower().endswith(_TABLES)] or files
+    described = [part for part in files if not _ABOUT_THE_DATA.search(part.filename)]
+    tables = _unless_none(described or files, lambda file: file.endswith(_TABLES))
+    tables = _unless_none(tables, lambda file: not file.endswith(".json"))
     if len(tables) != 1:
         listed = ", ".join(part.filename for part in tables[:5]) or "none"
         raise UnreadableFile(f"{name}: a zip file must hold one table, and this holds: {listed}.")
     check_unpacked(tables[0].file_size, path.stat().st_size, name)
     return tables[0]
+
+
+def _unless_none(parts: list[ZipInfo], is_kept: Callable[[str], bool]) -> list[ZipInfo]:
+    return [part for part in parts if is_kept(part.filename.lower())] or parts
 
 
 def _member(path: Path, member: ZipInfo) -> IO[bytes]:

@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pyarrow as pa
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.names import name_key
-from dq_pipeline.config.settings import Settings, Text
+from dq_pipeline.config.settings import Settings, Text, mistake
 
 
 class ReadOptions(Settings):
@@ -20,6 +20,10 @@ class ReadOptions(Settings):
     """The text encoding, such as `cp1252` or `utf-16`."""
     delimiter: str | None = None
     """One character, or `tab`. Default: the comma, semicolon, tab or pipe that fits the file."""
+    header: bool = True
+    """False if no row names the columns. The rows then start at `header_line`."""
+    names: list[Text] = []
+    """With `header: false`: the columns' names. Default: `column_1`, `column_2` and so on."""
     header_line: int | None = Field(default=None, ge=1, le=1000)
     """The line or sheet row that names the columns. Default: the first below any titles."""
     header_rows: int | None = Field(default=None, ge=1, le=5)
@@ -30,6 +34,14 @@ class ReadOptions(Settings):
     """False if a double quote is an ordinary character."""
     multiline: bool = False
     """Trust a quoted cell that spans lines even when each of them looks like a row."""
+
+    @model_validator(mode="after")
+    def _names_come_from_one_place(self) -> Self:
+        if self.header and self.names:
+            raise mistake("`names` needs `header: false`", "names")
+        if not self.header and self.header_rows:
+            raise mistake("`header_rows` needs a header", "header_rows")
+        return self
 
     @field_validator("delimiter")
     @classmethod

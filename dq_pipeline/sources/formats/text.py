@@ -84,6 +84,7 @@ def numbered_lines(blocks: Iterable[str]) -> Iterator[tuple[int, str]]:
 
 
 _DIGIT = re.compile("[0-9]")
+_INCHES = re.compile('[0-9]"( |$)')
 _EMPTY_LINES = re.compile(r"[\r\n]*+")
 
 
@@ -110,7 +111,10 @@ class Splitter:
         self._record = re.compile(rf"({cell}(?:{mark}{cell}){{0,{most}}}+)(?:\r\n?|\n)")
         self._cell = re.compile(rf'(?: *+"({inside})" *+|({bare})){mark}')
         self._loose_cell = re.compile(rf'(?:"(?:[^"{mark}][^"]*+)?"|[^{mark}]*+){mark}')
-        plain = rf'(?:"(?:[^"\r\n]|"")*"| *(?:[^" {mark}\r\n][^{mark}\r\n]*)?)'
+        other = rf'[^"{mark}\r\n]'
+        paired = rf'[^" {mark}\r\n]{other}*(?:"{other}*"{other}*)*'
+        inches = rf'{other}*[0-9]"(?: {other}*)?'
+        plain = rf'(?:"(?:[^"\r\n]|"")*"| *(?:{paired}|{inches})?)'
         self._plain_block = rf"\A(?:{plain}[{mark}\r\n])*\z"
 
     def records(self, text: str, stop: int, line: int) -> Iterator[SplitLine]:
@@ -128,7 +132,9 @@ class Splitter:
                 cells = [cell.removeprefix(self._padding) for cell in cells]
             elif line not in strays and (whole := self._record.match(text, at, at + MAX_LINE + 2)):
                 cells = self._cells(whole[1])
-                if whole.end() == found.end() or not self._swallows_rows(whole[0], len(cells)):
+                if self._splits_a_quoted_cell(whole[1]):
+                    cells, found = None, whole
+                elif whole.end() == found.end() or not self._swallows_rows(whole[0], len(cells)):
                     found = whole
                 else:
                     cells, stop = None, max(stop, whole.end())
@@ -175,6 +181,13 @@ class Splitter:
         return [
             bare.removeprefix(self._padding) or quoted.replace('""', '"') for quoted, bare in found
         ]
+
+    def _splits_a_quoted_cell(self, record: str) -> bool:
+        """As in `cap"blue, small"`, which lost the delimiter before its quote."""
+        bare = (cell for _, cell in self._cell.findall(record + self._delimiter))
+        unpaired = [cell for cell in bare if cell.count('"') % 2]
+        opens = next((at for at, cell in enumerate(unpaired) if not _INCHES.search(cell)), None)
+        return opens is not None and any(cell.endswith('"') for cell in unpaired[opens + 1 :])
 
     def _swallows_rows(self, record: str, cell_count: int) -> bool:
         """Whether a cell that spans lines looks like rows between two stray quotes."""
