@@ -39,14 +39,15 @@ def test_a_file_shown_in_the_docs_is_valid(block, tmp_path):
         assert Pipeline.read(file).name
 
 
-def test_links_lead_somewhere_and_the_readme_lists_every_page():
+def test_links_lead_somewhere_and_the_index_lists_every_page():
     linked = {
         (path, (path.parent / link).resolve())
         for path, text in PAGES.items()
         for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", text)
     }
     assert [pair for pair in linked if not pair[1].exists()] == []
-    assert set(ROOT.glob("docs/*.md")) <= {to for page, to in linked if page.name == "README.md"}
+    listed = {to for page, to in linked if page.name in ("README.md", "index.md")}
+    assert set(ROOT.glob("docs/*.md")) <= listed
 
 
 def test_links_name_headings_that_exist():
@@ -120,10 +121,17 @@ def test_every_command_shown_parses():
         assert command.make_parser(click.Context(command)).parse_args(words)[1] == [], line
 
 
+GUIDE = re.findall(r"^\| \d\. \[.*?\]\(([\w-]+)\.md", PAGES[ROOT / "docs/index.md"], re.MULTILINE)
+
+
+def test_the_readmes_plan_and_cause_are_those_that_the_guide_runs():
+    guide = "\n".join(PAGES[ROOT / f"docs/{page}.md"] for page in GUIDE)
+    _, plan, cause = re.findall(r"```text\n(.*?)```", PAGES[ROOT / "README.md"], re.DOTALL)
+    assert (len(GUIDE), plan in guide, cause in guide) == (8, True, True)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "guide", ["tutorial", "daily-feed", "monitor-a-warehouse", "fill-with-a-model"]
-)
+@pytest.mark.parametrize("guide", GUIDE)
 def test_a_guide_runs_as_written(guide, tmp_path):
     """A block is a command, its output, or the file that the text before it names."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -26,6 +26,9 @@ _WEIGHT_OF_A_NAME = 3
 _DOUBT_OF_A_CLUE = 2
 _DENIAL = r"\b(not|never|except|no longer|instead of|\w+n t)"
 
+_BEFORE_A_NAME = r"\b((North|South|East|West)(ern)?|New|Old|Upper|Lower|Little|Port|Fort|Lake)"
+_AFTER_A_NAME = r"(Beach|Street|Avenue|Road|Lane|Square|Park|Heights|Springs|Falls)\b"
+
 
 class Support(NamedTuple):
     """What the known rows that share a name or a clue with a text say for one value."""
@@ -55,6 +58,8 @@ class Precedents:
     def assess(self, case: Case) -> Assessment:
         if is_denied(case):
             return Assessment(0.0, f"The text seems to deny {case.value}.")
+        if _is_in_a_longer_name(case):
+            return Assessment(0.0, f"The text has {case.value} only as part of a longer name.")
         order = attrgetter("score", "value", "shared")
         supports = sorted(self._supports(case), key=order, reverse=True)
         best = next((support for support in supports if support.value == case.value), None)
@@ -124,6 +129,13 @@ class Precedents:
 def is_denied(case: Case) -> bool:
     name = re.escape(" ".join(words(case.value)))
     return bool(re.search(rf"{_DENIAL} (\w+ ){{0,2}}{name}\b", " ".join(words(case.text))))
+
+
+def _is_in_a_longer_name(case: Case) -> bool:
+    """As Virginia is in West Virginia, and in Virginia Beach."""
+    name = rf"({_BEFORE_A_NAME} )?\b(?i:{re.escape(case.value)})\b( {_AFTER_A_NAME})?"
+    found = list(re.finditer(name, case.text))
+    return bool(found) and all(len(match[0]) > len(case.value) for match in found)
 
 
 def _record(counts: Counter[str], value: str) -> tuple[int, int]:

@@ -190,7 +190,7 @@ def test_a_name_inside_a_spelling_or_a_copy_is_not_taken_for_it(bench):
     )
     bench.run()
     assert bench.sql("SELECT town_source, twin FROM judged_t WHERE id = '2'") == [("source", None)]
-    assert bench.sql("SELECT COUNT(twin) FROM judged_t") == [(0,)]
+    assert bench.sql("SELECT COUNT(twin), COUNT(town) FROM judged_t") == [(0, 1)]
 
 
 def test_a_copy_takes_a_mended_spelling_and_no_open_one(bench):

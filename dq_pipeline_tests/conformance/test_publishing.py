@@ -50,7 +50,8 @@ def test_a_view_is_replaced_only_when_it_would_differ(bench):
         return sum("REPLACE VIEW" in statement for statement in bench.statements)
 
     bench.pipeline("views: {everything: SELECT * FROM this}", "id\n1\n")
-    assert (replacements(), replacements()) == (1, 0)
+    is_listed = bench.warehouse["type"] != "snowflake"  # Its stand-in lists no views.
+    assert (replacements(), replacements()) == (1, 0 if is_listed else 1)
     bench.write("in/b.csv", "id,more\n2,x\n")
     bench.run()
     assert bench.sql("SELECT more FROM everything WHERE id = '2'") == [("x",)]

@@ -329,5 +329,5 @@ def test_a_held_partition_waits_until_its_rules_change_and_still_fails_the_comma
     said = bench.dq("run")
     assert (said.exit_code, f"Partition {day(3)} is blocked by who_not" in said.stderr) == (1, True)
     assert runs(bench)[1:] == [(day(6), day(6))]
-    partitioned(bench, RULE.replace("block: true", "block: true, tolerance: 2"))
+    partitioned(bench, RULE.replace("block: true", "block: true, fail: 2"))
     assert run(bench)[:2] == (0, 14)
