@@ -34,8 +34,10 @@ def hand_typed(source: OpenSource, draft: DraftColumn) -> bool:
         return False
     found = source.store.warehouse.rows(value_counts(source.rows, profile.column, _MOST_SPELLINGS))
     rows = Counter({text: count for text, count in found if fold(text)})
-    if not (settings := _as_countries(rows) or _as_own_list(rows)):
+    countries = _as_countries(rows)
+    if not (settings := countries or _as_own_list(rows)):
         return False
+    draft.has_own_list = not countries
     draft.settings += [
         *settings,
         YamlEntry("standardize", True, "other spellings go to `dq review`"),

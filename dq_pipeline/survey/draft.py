@@ -31,6 +31,8 @@ class DraftColumn:
     note: str = ""
     settings: list[YamlEntry] = field(default_factory=list)
     checks: list[YamlEntry] = field(default_factory=list)
+    has_own_list: bool = False
+    """Whether its commonest spellings were taken for all the values that it can have."""
     respelt: bool = False
     """Whether cleaning gives other values than `typed_rows`, on which checks are tried."""
     comes_in_runs: bool = False

@@ -153,7 +153,10 @@ def _draft(source: OpenSource, name: str) -> Draft:
         YamlEntry("source", source.settings),
         *filter(None, [partitions(list(source.headers))]),
     ]
-    context, rows = Context(source.store, utc_now()), _as_cleaned(source, columns)
+    context, rows = (
+        Context(source.store, utc_now()),
+        _as_cleaned(source, [c for c in columns if not c.respelt]),
+    )
     table = source.settings.get("table", f"judged_{name}")
     draft = Draft(name, table, rows, notes, settings, columns)
     for drafted in columns:
@@ -173,7 +176,8 @@ def _draft(source: OpenSource, name: str) -> Draft:
     elif count:
         draft.checks.append(YamlEntry("row_count", {"fail": {"below": 1}}, f"{count:,} rows"))
     # `repair` would copy a table that can be checked in place.
-    add_dependencies(context, rows, columns, may_repair="files" in source.settings)
+    with_lists = _as_cleaned(source, [c for c in columns if c.has_own_list or not c.respelt])
+    add_dependencies(context, with_lists, columns, may_repair="files" in source.settings)
     draft.checks += date_orders(context, rows, columns)
     return draft
 
@@ -230,8 +234,7 @@ def _column_names(profiles: Sequence[ColumnProfile]) -> Iterator[str]:
         yield name
 
 
-def _as_cleaned(source: OpenSource, columns: Sequence[DraftColumn]) -> Relation:
-    plain = [drafted for drafted in columns if not drafted.respelt]
+def _as_cleaned(source: OpenSource, plain: Sequence[DraftColumn]) -> Relation:
     if not plain:
         return replace(source.rows, columns={})
     typed = typed_rows(source.rows, [drafted.profile for drafted in plain])

@@ -256,6 +256,12 @@ def add_dependencies(
         most = min(MOST_DISSENT, _exceptions(sample[owner.name]) * 2 / 3)
         if not (allowed := with_tolerance(entry, finding, most)):
             continue
+        if owner.has_own_list:
+            if not finding.failing_rows:
+                continue
+            # A new hospital brings a new address: its key mends a typo, and no list is complete.
+            listing = ("values", "aliases", "standardize")
+            owner.settings = [entry for entry in owner.settings if entry.key not in listing]
         owner.checks.append(allowed)
         if finding.failing_rows and may_repair:
             rule = {"by": entry.value["columns"], "apply": False}

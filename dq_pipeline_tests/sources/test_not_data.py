@@ -28,6 +28,7 @@ def data_and_rest(rows):
         (HEADER + ROWS + "___,___,___\n", 1),
         (HEADER + ROWS + '"SKU","shelf_name", Grams\n', 1),
         (HEADER + ROWS + '\ufeff"sku","Shelf name","grams"\n', 1),
+        (HEADER + ",,mg\n" + ROWS, 1),
         (HEADER + ",,(g)\n" + ROWS, 1),
         (HEADER + "Which item?,Where is it?,How heavy?\n" + ROWS, 1),
         (HEADER + "S.K.U.,ShelfName,Weight\n" + ROWS, 1),

@@ -14,8 +14,8 @@ from dq_pipeline.sources.formats.sheet import ReadOptions, Record, UnreadableFil
 _STROKES = "-=_+:|"
 _IMPORT_ID = '{"ImportId":'
 _AROUND_A_NAME = '\ufeff" \t'
-_BRACKETED = re.compile(r"\(\D+\)|\[\D+\]")
-_NO_VALUE = re.compile(r"(?i)\W*|#?n/?a|nan|null|none|unknown|missing|tbd")
+_UNIT = re.compile(r"\(\D+\)|\[\D+\]|[$€£¥%]")
+_NO_VALUE = re.compile(r"(?i)[-–—.?*]*|#?n/?a|nan|null|none|unknown|missing|tbd")
 _ROWS_THAT_SHOW_A_TYPE = 3
 
 
@@ -106,7 +106,8 @@ def _are_labels(names: Sequence[str], rows: Sequence[Record]) -> bool:
         if not _NO_VALUE.fullmatch(text) and holds_figures(at, others)
     ]
     signs = respelt + (0 if others_ask or not others[1:] else asked) + len(over_figures)
-    return signs > 1 or any(map(_BRACKETED.fullmatch, over_figures))
+    has_units_alone = 0 not in cells and len(over_figures) == len(texts)
+    return signs > 1 or has_units_alone or any(map(_UNIT.fullmatch, over_figures))
 
 
 def _letters(text: str) -> str:
