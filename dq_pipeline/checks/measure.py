@@ -1,6 +1,7 @@
 """The family of checks that measure a number."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from decimal import Decimal
 from math import isfinite
 from typing import Any, ClassVar, Self
@@ -74,7 +75,8 @@ class Measure(Check):
         if figures["value"] is None:
             return Result("skipped", "no values to measure", rows=rows)
         exact = figures.get("exact")
-        return self.judged(scope, figures["value"] if exact is None else exact, rows)
+        result = self.judged(scope, figures["value"] if exact is None else exact, rows)
+        return replace(result, value_count=figures.get("values"))
 
     def judged(self, scope: Scope, value: float | Decimal, rows: int | None) -> Result:
         message = f"{self.label} is {self.shown(value)}"

@@ -6,10 +6,8 @@ from typing import ClassVar, Self
 
 from pydantic import Field
 
-from dq_pipeline.checks.base import Figures
 from dq_pipeline.checks.limits import Number, figure, percent
 from dq_pipeline.checks.measure import Measure
-from dq_pipeline.checks.result import Result
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.series import Series
 from dq_pipeline.config.names import name_key
@@ -31,9 +29,6 @@ class _OfNumbers(Measure):
         return super().figures(scope) | {
             "values": sql("COUNT($x)", x=scope.checked(scope.sample()))
         }
-
-    def conclude(self, scope: Scope, figures: Figures) -> Result:
-        return replace(super().conclude(scope, figures), value_count=figures.get("values"))
 
 
 class _Exact(_OfNumbers):

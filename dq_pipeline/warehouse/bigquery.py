@@ -365,7 +365,8 @@ class BigQuery(CloudWarehouse):
             from google.cloud.bigquery import Dataset
 
             dataset = Dataset(f"{client.project}.{schema}")
-            dataset.location = location
+            if location:
+                dataset.location = location
             client.create_dataset(dataset, retry=retry(), timeout=_REQUEST_SECONDS)
 
     def rename(self, table: exp.Table, to: exp.Table) -> None:

@@ -19,6 +19,7 @@ FUNCTIONS: Mapping[str, str] = {
     "dq_now": "CURRENT_TIMESTAMP()",
     "dq_earlier": "TIMESTAMP_SUB(@a, INTERVAL (@b) SECOND)",
     "dq_seconds": "TIMESTAMP_DIFF(@b, @a, MICROSECOND) / 1000000",
+    "dq_random": "RAND()",
     "dq_md5": "TO_HEX(MD5(@a))",
     "dq_checksum": "CAST(SUM(CAST(FARM_FINGERPRINT(@a) AS NUMERIC)) AS STRING)",
     # A cast straight to INT64 would refuse `12.0`.

@@ -96,6 +96,7 @@ class DuckDB(Warehouse):
         "dq_now": "TIMEZONE('UTC', CURRENT_TIMESTAMP)",
         "dq_earlier": "$a - TO_SECONDS($b)",
         "dq_seconds": "EPOCH($b) - EPOCH($a)",
+        "dq_random": "RANDOM()",
         "dq_md5": "MD5($a)",
         "dq_checksum": "CAST(SUM(HASH($a)) AS TEXT)",
         "dq_integer": "TRY_CAST($a AS BIGINT)",

@@ -70,6 +70,7 @@ FUNCTIONS: Mapping[str, str] = {
     "dq_now": "CURRENT_TIMESTAMP AT TIME ZONE 'UTC'",
     "dq_earlier": ":a - :b * INTERVAL '1 second'",
     "dq_seconds": "CAST(EXTRACT(EPOCH FROM :b) - EXTRACT(EPOCH FROM :a) AS DOUBLE PRECISION)",
+    "dq_random": "RANDOM()",
     "dq_md5": "MD5(:a)",
     "dq_checksum": "CAST(SUM(HASHTEXTEXTENDED(:a, 0)) AS TEXT)",
     "dq_integer": _try_number("BIGINT", f"{2**63 - 1}.5"),

@@ -185,6 +185,7 @@ class Snowflake(CloudWarehouse):
         "dq_now": "CAST(CONVERT_TIMEZONE('UTC', CURRENT_TIMESTAMP()) AS TIMESTAMPNTZ)",
         "dq_earlier": "DATEADD(SECOND, -$b, $a)",
         "dq_seconds": "DATEDIFF(MICROSECOND, $a, $b) / 1000000",
+        "dq_random": "UNIFORM(CAST(0 AS FLOAT), CAST(1 AS FLOAT), RANDOM())",
         "dq_md5": "MD5($a)",
         "dq_checksum": "CAST(SUM(HASH($a)) AS VARCHAR)",
         "dq_integer": "TRY_CAST($a AS BIGINT)",

@@ -165,7 +165,9 @@ class Contrast:
             by_kind = self._warehouse.rows(sql(counted, kind=kind, rows=self._rows([])))
             size = _size_by(kind, by_kind)
         sized = sql("SELECT r.*, $size AS size FROM $rows AS r", size=size, rows=rows)
-        drawn = sql("SELECT * FROM $sized AS s WHERE RAND() * size < $n", sized=sized, n=SAMPLE)
+        drawn = sql(
+            "SELECT * FROM $sized AS s WHERE dq_random() * size < $n", sized=sized, n=SAMPLE
+        )
         found = self._warehouse.rows(drawn)
         is_before, targets, *cells, sizes = (
             zip(*found, strict=True) if found else [()] * (len(names) + 3)

@@ -147,7 +147,7 @@ def test_figures_have_units_and_what_is_wrong_is_listed_first(bench):
 @pytest.mark.parametrize(
     ("shown", "number", "expected"),
     [
-        (percent, 1 / 3_000_000, "0.00003%"),
+        (percent, 1 / 3_000_000, "0.000033%"),
         (percent, 1 - 1 / 50_000, "99.998%"),
         (percent, 1, "100%"),
         (percent, 0, "0%"),

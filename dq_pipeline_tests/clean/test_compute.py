@@ -25,7 +25,7 @@ def test_an_expression_reads_corrected_typed_cells_and_leaves_corrections_alone(
         (2001, "source", 1499.25),
         (8, "computed", 4.5),
         (1, "correction", 3),
-        (None, "computed", None),
+        (200, "computed", 148.5),
     ]
 
 

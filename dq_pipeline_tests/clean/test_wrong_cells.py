@@ -35,8 +35,7 @@ def test_a_clear_majority_overwrites_and_a_close_vote_is_reviewed(bench):
     assert changed(bench) == [("city", "Bostn", "Boston"), ("city", None, "Boston")]
     assert queued(bench) == [
         ("zip: 2\ncity: Lynn", "split", "Salem"),
-        ("zip: 3\ncity: Rome", "split", None),
-        ("zip: 3\ncity: Troy", "split", None),
+        ("zip: 3\ncity: Rome\ncity: Troy", "split", None),
     ]
     story = bench.dq("explain", "t", "25").stdout
     assert "'Bostn' → 'Boston' (dependency: 24 of 25 rows with zip 1)" in story

@@ -22,5 +22,5 @@ def test_a_schema_is_covered_as_its_tables_come_change_and_go(bench):
     assert [found["row_count", table]["value"] for table in ("kept", "late")] == [1, 0]
     assert [found[c, "kept"]["status"] for c in ("table_size", "freshness")] == ["measured"] * 2
 
-    assert len(bench.dq("accept", "t").stdout.splitlines()) == 4
+    assert bench.dq("accept", "t").stdout.count("Accepted: ") == 4
     assert bench.dq("check").exit_code == 0

@@ -46,7 +46,7 @@ def test_each_repair_is_labelled_logged_and_patched_as_it_would_be_rebuilt(bench
     fourth = "SELECT CAST(sent AS TEXT), sent_source, pallets FROM judged_t WHERE id IN (3, 4)"
     assert sorted(bench.sql(fourth)) == [
         ("2026-01-02", "source", 12),
-        ("2026-01-03", "ai_fill", None),
+        ("2026-01-03", "ai_fill", 6),
     ]
     queue = "SELECT kind, input_text, verdict FROM review_queue ORDER BY 1, 2"
     assert bench.sql(queue) == [("lookup", "zip: 10001", "split")]

@@ -50,8 +50,8 @@ def answers(bench):
     return [(one.input_text, one.action, one.value, one.origin) for one in waiting_decisions(bench)]
 
 
-def client(bench, **access):
-    app = ReviewPage(bench.project, Access(**access), "tester").app()
+def client(bench, name="tester", **access):
+    app = ReviewPage(bench.project, Access(**access), name).app()
     return TestClient(app, HOME, headers={"origin": HOME})
 
 
@@ -65,13 +65,13 @@ def exported(bench, *options):
     return list(csv.DictReader(io.StringIO(text)))
 
 
-def imported(bench, rows, delimiter=","):
+def imported(bench, rows, delimiter=",", name="tester"):
     path = bench.folder / "answers.csv"
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, rows[0], delimiter=delimiter)
         writer.writeheader()
         writer.writerows(rows)
-    return bench.dq("review", "import", path, "--name", "tester")
+    return bench.dq("review", "import", path, "--name", name)
 
 
 def test_items_are_paged_most_rows_first_and_filtered(bench):
@@ -117,10 +117,10 @@ def test_answers_that_cannot_stand_are_refused(bench):
     within = item("d", within="sp")
     put_items(bench, item("a"), decided, bare, within, cities=cities)
     page = client(bench)
-    decide(page, decided, "unknown")
+    decide(client(bench, "ann"), decided, "unknown")
     for answer, cause in [
         ((stale, "accept"), "no longer open"),
-        ((decided, "accept"), "tester has already decided"),
+        ((decided, "accept"), "ann has already decided"),
         ((bare, "accept"), "no proposal"),
         ((bare, "correct", "Santso"), "Did you mean"),
         ((bare, "undo"), "is no decision"),

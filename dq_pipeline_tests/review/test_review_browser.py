@@ -278,7 +278,8 @@ def test_two_people_decide_while_a_run_works(bench, page, tmp_path_factory, monk
     bench.pipeline(f"{TOWNS}scan: true", f"id,town\n{rows}")
     bench.run()
     first = exported(bench)[0]
-    imported(bench, [first | {"value": town} for town in ("Madrid", "Toledo")])  # Into the file.
+    for name, town in (("cy", "Madrid"), ("di", "Toledo")):
+        imported(bench, [first | {"value": town}], name=name)  # Into the file.
     with Services(tmp_path_factory.mktemp("dagster") / "home", bench.folder) as services:
         if store == "postgres":
             services.start("postgres")

@@ -65,7 +65,7 @@ def test_a_suspected_spelling_is_one_item_and_a_run_reopens_nothing(bench, monke
         def watched(runner, put_items=getattr(ReviewSync, name)):  # noqa: B008
             put_items(runner)
             seen.append(items(bench))
-            assert decide(client(bench), narnia, "correct", "Madrid").status_code == 409
+            assert decide(client(bench, "ann"), narnia, "correct", "Madrid").status_code == 409
 
         monkeypatch.setattr(ReviewSync, name, watched)
     bench.run()
@@ -111,9 +111,9 @@ def test_spellings_that_are_alike_are_decided_undone_and_emptied_as_one(bench):
     assert "Cannot be told" in shown(undo_latest(page))
     assert "undone or overruled since: 1" in imported(bench, sheet).stdout
     assert "New decisions: 1" in imported(bench, [exported(bench)[0] | {"value": "Madrid"}]).stdout
-    assert "Conflicts to resolve" in imported(bench, [row | {"value": "Toledo"}]).stderr
+    assert "Conflicts to resolve" in imported(bench, [row | {"value": "Toledo"}], name="ann").stderr
     resolve(page, "first")
-    assert "Conflicts" not in imported(bench, [row | {"value": "Toledo"}]).output
+    assert "Conflicts" not in imported(bench, [row | {"value": "Toledo"}], name="ann").output
 
     bench.pipeline(TOWNS.replace("Madrid, ", ""))
     bench.run()
@@ -355,10 +355,9 @@ def test_changes_by_dependency_and_lookup_are_audited_apart(bench):
     rules = f"key: id\ncolumns: {{city: {{repair: {{by: zip}}}}, state: {state}}}"
     bench.pipeline(rules, "\n".join(["id,zip,city,state", *rows]))
     bench.run()
-    assert {(one.kind, one.rows[0].name) for one in items(bench)} == {
-        ("repair", "id 32"),
-        ("repair", "id 33"),
-    }
+    assert [(one.kind, [row.name for row in one.rows]) for one in items(bench)] == [
+        ("repair", ["id 32", "id 33"])
+    ]
     sheet = exported(bench, "--audit")
     assert sorted(row["proposal"] for row in sheet) == ["AL", "AL", "Mobile", "Mobile"]
     assert all("zip: 1" in row["example_rows"] for row in sheet)

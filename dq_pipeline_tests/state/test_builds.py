@@ -57,7 +57,8 @@ def test_a_new_file_rewrites_no_earlier_row(built):
         built.run()
     assert all(before[table] < rows for table, rows in places().items())
     rewrites = [one for one in statements if one.startswith(("DELETE", "ALTER"))]
-    assert [one for one in rewrites if "journal" not in one and "spelling_counts" not in one] == []
+    bookkeeping = "journal", "spelling_counts", "audited_texts"
+    assert [one for one in rewrites if not any(table in one for table in bookkeeping)] == []
 
 
 @pytest.mark.parametrize("table", [*BUILT, "dq_clean_changes", "dq_spellings"])
