@@ -151,7 +151,7 @@ _MONTH_NUMBERS = {
 _CLOCK = re.compile(
     r"(?P<day>.+?)(?:,? {1,3}|T)(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d)"
     r"(?:[.,](?P<fraction>\d+))?)?\s?(?P<half>[ap]\.?m\.?)? ?"
-    r"(?:(?:UTC|GMT)? ?(?P<sign>[-+])(?P<hours>\d\d?)(?::?(?P<minutes>[0-5]\d))?"
+    r"(?:(?:UTC|GMT)? ?(?P<sign>[-+])(?P<hours>\d\d|(?<=[CT].)\d)(?::?(?P<minutes>[0-5]\d))?"
     # What follows an offset only repeats it, as Java, JavaScript and Go write.
     r"(?:\[[-\w/+]+\]| \([\w ]+\)| [A-Z]{3,5})?"
     r"|(?P<zone>Z(?:\[UTC\])?|UTC|GMT|[A-Z]{2,4}T|[A-Z]+(?:/[-\w+]+)+))?",

@@ -7,7 +7,7 @@ from apprise.plugins import pagerduty, slack
 from jsonschema import validate
 from pydantic import SecretStr
 
-from dq_pipeline.alerts.delivery import NotSent, send
+from dq_pipeline.alerts.delivery import NotSent, send, service_at
 from dq_pipeline.alerts.health import Health, Problem
 from dq_pipeline.alerts.incidents import DestinationState, Incidents
 from dq_pipeline_tests.alerts.receivers import (
@@ -167,3 +167,10 @@ def test_mail_goes_over_tls_with_a_login(incident, certificate, monkeypatch):
     [received] = server.received
     assert received["title"] == "[opened] t (test) warns"
     assert received["message"].splitlines() == incident[0].body.splitlines()
+
+
+def test_a_teams_url_is_taken_as_teams_shows_it():
+    host = "default1.a2.environment.api.powerplatform.com:443"
+    path = "powerautomate/automations/direct/workflows/ab12/triggers/manual/paths/invoke"
+    service = service_at(SecretStr(f"https://{host}/{path}?api-version=1&sv=1.0&sig=xYz-1"))
+    assert (service.workflow, service.signature, service.power_automate) == ("ab12", "xYz-1", True)

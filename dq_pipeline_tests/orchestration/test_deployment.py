@@ -12,6 +12,7 @@ import pytest
 import requests
 
 from dq_pipeline.orchestration.keys import job_name
+from dq_pipeline.project.target import Review
 from dq_pipeline_tests.compose_services import ROOT, SERVICES, Services, needs_postgres
 
 pytestmark = pytest.mark.slow
@@ -108,3 +109,11 @@ def test_the_services_start_one_run_for_a_tick_a_new_file_and_a_table_change(
 
     assert bench.sql("SELECT COUNT(*) FROM judged_orders") == [(rows,)]
     assert rows > 0
+
+
+def test_the_services_override_none_of_the_projects_secrets(monkeypatch):
+    for name in ("code", "review"):
+        assert not {"PGPASSWORD", "DQ_REVIEW_TOKEN"} & SERVICES[name]["environment"].keys()
+    monkeypatch.setenv("DQ_REVIEW_STORE", "postgresql://dagster@postgres/dagster")
+    monkeypatch.setenv("DQ_REVIEW_STORE_PASSWORD", "1/@")
+    assert Review().url.get_secret_value() == "postgresql://dagster:1%2F%40@postgres/dagster"

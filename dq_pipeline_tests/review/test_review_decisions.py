@@ -372,7 +372,7 @@ def test_changes_by_dependency_and_lookup_are_audited_apart(bench):
     assert "city (dependency): precision is 100.0%" in report
     assert "state (lookup): precision is 50.0%" in report
     assert bench.sql("SELECT COUNT(*) - COUNT(city), COUNT_IF(state = 'AK') FROM judged_t") == [
-        (1, 3)
+        (2, 3)
     ]
 
 

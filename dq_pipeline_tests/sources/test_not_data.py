@@ -80,7 +80,9 @@ def test_row_names_get_a_column_of_their_own(read):  # noqa: F811
 def test_an_archives_descriptions_are_no_tables(read):  # noqa: F811
     files = {"Metadata_Country.csv": "a,b\n1,2\n", "info.json": "{}", "stock.csv": HEADER + ROWS}
     assert [*read(zipped(files), "a.zip")[1].values()] == CELLS
-    assert [*read(zipped({"manifest.csv": HEADER + ROWS}), "a.zip")[1].values()] == CELLS
+    for table, other in (("manifest.csv", "notes.txt"), ("stock.txt", "metadata.json")):
+        files = {table: HEADER + ROWS, other: "{}"}
+        assert [*read(zipped(files), "a.zip")[1].values()] == CELLS
 
 
 def test_short_rows_load_once_their_last_columns_are_optional(bench):

@@ -1,14 +1,17 @@
 """What is particular to BigQuery, on its stand-in and on a scripted server."""
 
 import json
+import re
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import datetime
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
+import dagster as dg
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -18,7 +21,7 @@ from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.doctor.trials import examine
 from dq_pipeline.warehouse import bigquery as bigquery_client
 from dq_pipeline.warehouse.base import WarehouseError, WarehouseUnavailable
-from dq_pipeline.warehouse.bigquery import BigQuery, BigQuerySettings
+from dq_pipeline.warehouse.bigquery import BigQuery, BigQuerySettings, open_client
 from dq_pipeline.warehouse.cloud import Lease
 from dq_pipeline.warehouse.duckdb import DuckDB, DuckDBSettings
 from dq_pipeline.warehouse.sql import sql, table
@@ -289,3 +292,29 @@ def test_the_doctor_drops_its_dataset_where_there_is_no_dml(bench, warehouse):
             ("clean up", True),
         ]
     assert bench.statements[-1].startswith("DROP SCHEMA")
+
+
+def test_a_replaced_file_is_removed_within_constant_bounds(bench):
+    bench.write("in/a.csv", "id\n1\n")
+    bench.write("in/b.csv", "id\n2\n")
+    bench.run()
+    bench.write("in/b.csv", "id\n3\n")
+    bench.statements.clear()
+    bench.run()
+    [merge] = [s for s in bench.statements if re.match(r"MERGE INTO \S*judged_t", s)]
+    assert re.search(r"_row` BETWEEN '\w+-0+1' AND '\w+-0+1'", merge)
+    assert bench.published("id") == [("1",), ("3",)]
+
+
+def test_a_teams_resource_must_have_the_targets_location(bench):
+    class Ours(dg.ConfigurableResource):
+        def get_client(self):
+            return nullcontext(SimpleNamespace(location="US"))
+
+        def teardown_after_execution(self, context):
+            pass
+
+    settings = bench.project.target.warehouse.model_copy(update={"location": "EU"})
+    theirs = SimpleNamespace(**{**dict(settings), "resource": Ours()})
+    with pytest.raises(WarehouseError, match="target's `location`, EU"), open_client(theirs):
+        pass

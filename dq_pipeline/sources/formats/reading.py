@@ -173,14 +173,21 @@ def _table_in_zip(path: Path, name: str) -> ZipInfo | None:
             for part in archive.infolist()
             if part.file_size and not PurePosixPath(part.filename).name.startswith(".")
         ]
-    described = [part for part in files if not _ABOUT_THE_DATA.search(part.filename)]
-    tables = _unless_none(described or files, lambda file: file.endswith(_TABLES))
+    tables = _unless_none(files, lambda file: not _is_description(file))
+    tables = _unless_none(tables, lambda file: file.endswith(_TABLES))
+    # A `manifest.csv` is the data if there is no other table.
+    tables = _unless_none(tables, lambda file: not _ABOUT_THE_DATA.search(file))
     tables = _unless_none(tables, lambda file: not file.endswith(".json"))
     if len(tables) != 1:
         listed = ", ".join(part.filename for part in tables[:5]) or "none"
         raise UnreadableFile(f"{name}: a zip file must hold one table, and this holds: {listed}.")
     check_unpacked(tables[0].file_size, path.stat().st_size, name)
     return tables[0]
+
+
+def _is_description(file: str) -> bool:
+    is_table = file.endswith(_TABLES) and not file.endswith(".json")
+    return bool(_ABOUT_THE_DATA.search(file)) and not is_table
 
 
 def _unless_none(parts: list[ZipInfo], is_kept: Callable[[str], bool]) -> list[ZipInfo]:
