@@ -92,7 +92,10 @@ def test_the_results_are_those_of_dq_check(bench, rules):
 
     for kind in ("pandas", "polars"):
         result = check(KINDS[kind](), bench.folder / "pipelines/t.yaml")
-        assert result.results == expected
+        # A message names its place, which is the frame or the table.
+        assert [r | {"message": ""} for r in result.results] == [
+            r | {"message": ""} for r in expected
+        ]
         assert result.passed == bool(result) == (command.exit_code == 0)
 
 
