@@ -1,6 +1,7 @@
 """The services of docker-compose.yml as processes on loopback, in place of containers."""
 
 import os
+import random
 import re
 import shutil
 import socket
@@ -30,9 +31,16 @@ needs_postgres = pytest.mark.skipif(
 )
 
 
+# Below the range from which the system gives ports to outgoing connections.
+_PORTS = iter(random.SystemRandom().sample(range(20_000, 32_000), 12_000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return str(server.getsockname()[1])
+    for port in _PORTS:
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return str(port)
+    raise AssertionError("No port is free.")
 
 
 class Services(ExitStack):
