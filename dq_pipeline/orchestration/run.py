@@ -23,7 +23,7 @@ from dq_pipeline.orchestration.resources import FULL_REFRESH_TAG, collecting
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.accept import accept_findings, release
-from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, HOLDS_SHOWN, RunReport
+from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, HOLDS_SHOWN, RunReport, blocked_lines
 from dq_pipeline.run.session import reading
 from dq_pipeline.run.stages import held_partitions
 
@@ -112,13 +112,7 @@ def run_pipelines(
 
 
 def _still_blocked(report: RunReport) -> list[str]:
-    lines = [
-        f"Partition {key} is blocked by {name}: {why}"
-        for key, reasons in sorted(report.still_held.items())
-        for name, why in reasons.items()
-    ]
-    if more := len(lines[HOLDS_SHOWN:]):
-        lines[HOLDS_SHOWN:] = [f"… and {more:,} more."]
+    lines = blocked_lines(dict(sorted(report.still_held.items())), HOLDS_SHOWN)
     accept = f"dq accept {report.pipeline} {min(report.still_held, default='')}"
     advice = (
         f"Nothing has changed there. New rows are held until they are corrected, or `{accept}`."

@@ -104,19 +104,22 @@ class StageResult:
         return {key: worst_first(results) for key, results in verdicts.items()}
 
     def _why_blocked(self) -> str:
-        lines = [
-            f"Partition {key} is blocked by {name}: {why}"
-            for key, reasons in self.blocked_partitions.items()
-            for name, why in reasons.items()
-        ]
-        if len(lines) > _BLOCKED_SHOWN:
-            lines[_BLOCKED_SHOWN:] = [f"… and {len(lines) - _BLOCKED_SHOWN:,} more."]
+        lines = blocked_lines(self.blocked_partitions, _BLOCKED_SHOWN)
         if first := next((k for k in self.blocked_partitions if k in self.held_partitions), None):
             accept = f"dq accept {self.pipeline.name} {first}"
             lines.append(f"New rows are held until they are corrected, or `{accept}`.")
         if self.pipeline.publishes:
             lines.append("The other partitions are published.")
         return "\n".join(lines)
+
+
+def blocked_lines(blocked: Mapping[str, Reasons], most: int) -> list[str]:
+    lines = [
+        f"Partition {key} is blocked by {name}: {why}"
+        for key, reasons in blocked.items()
+        for name, why in reasons.items()
+    ]
+    return [*lines[:most], f"… and {len(lines) - most:,} more."] if lines[most:] else lines
 
 
 @dataclass
