@@ -62,7 +62,7 @@ benchmark-checks: $(EVERYTHING) | .venv-peers/pyvenv.cfg
 	$(BIN)/python benchmarks/checks/compare.py .venv-peers --postgres --copies 5
 
 docs: $(EVERYTHING)
-	$(BIN)/python -m dq_pipeline.project.reference > docs/check-reference.md
+	$(BIN)/python -m dq_pipeline.reference docs/reference
 
 # Records what is installed. To upgrade a package, delete its line in the lock file,
 # `pip install --upgrade` it, and run this.

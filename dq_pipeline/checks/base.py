@@ -46,22 +46,28 @@ class Check(Pluggable):
     """
 
     name: str = ""
-    """Default `<column>_<check>`, plus `_raw` or `_judged`."""
+    """The check's name in Dagster and in results, which no other check of the pipeline may have.
+    Default: `<column>_<check>`, plus `_raw` or `_judged`."""
     description: str | None = None
+    """Shown in Dagster and in the report."""
     where: SqlExpression | None = None
-    """Check only these rows."""
+    """An SQL condition. Only the rows that meet it are checked."""
     by: OneOrMore[Text] = []
-    """Check each group of these columns or SQL expressions."""
+    """Check each group of these columns or SQL expressions. More than 1,000 groups are an `error`.
+    Dagster shows the worst group."""
     stage: TableStage = "clean"
     """The table to check: as loaded, cleaned, or about to be published."""
     per: Literal["delivery"] | Period | None = None
-    """`delivery` judges each file by itself, on arrival. A period is for checks with `time`."""
+    """`delivery` checks each file by itself when it arrives, at stage `raw` or `clean`, before
+    `dedupe` and with no `window`. It does not suit `table_size` or the table's `freshness`. A
+    period is for checks with `time`."""
     whole_table: bool | None = None
-    """With `partitions`: judge the table instead of each partition, or the reverse."""
+    """With `partitions`: check the table instead of each partition, or the reverse. Default: true
+    for `unique`, `freshness` and checks by period."""
     block: bool = False
-    """A fail stops what follows. A delivery or a partition that fails is held instead."""
+    """A failure stops the later stages. A delivery or a partition that fails is held instead."""
     notify: bool = True
-    """False sends no alert."""
+    """False sends no alert for this check. A run that the check blocks still alerts."""
 
     kind: ClassVar[str] = "built-in"
     applies_to: ClassVar[Literal["column", "table", "both"]] = "column"

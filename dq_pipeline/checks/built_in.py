@@ -33,14 +33,21 @@ def listing(problems: Sequence[str], status: Status, all_well: str) -> Result:
 
 
 class SourceReadable(Check):
-    """The source table exists and can be read."""
+    """The source table exists and can be read.
+
+    A problem blocks the run, except in a pipeline with `source.tables`.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         return Result("pass", f"{scope.relation.label} has {len(scope.relation.columns)} columns")
 
 
 class FilesReadable(Check):
-    """Every file could be read. One that cannot is left out, and the others load."""
+    """Every file could be read. One that cannot is left out, and the others load.
+
+    A problem is a failure, which names the file and the cause. The file's earlier version still
+    counts.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         loaded = RawBuild.last(scope.context.store)
@@ -58,7 +65,11 @@ class FilesReadable(Check):
 
 
 class ColumnsPresent(Check):
-    """Each file has the listed columns. In one that lacks a column, its cells are empty."""
+    """Each file has the listed columns. In one that lacks a column, its cells are empty.
+
+    A problem is a warning, which names the likely new header. It also warns if the name of an
+    `optional` column looks mistyped.
+    """
 
     mode: str
     required: dict[str, list[str]]
@@ -108,7 +119,10 @@ class ColumnsPresent(Check):
 
 
 class SnapshotCounts(Check):
-    """The snapshot that arrived last is the one that counts."""
+    """The snapshot that arrived last is the one that counts.
+
+    A problem is a warning.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         store = scope.context.store
@@ -124,7 +138,10 @@ class SnapshotCounts(Check):
 
 
 class DeliverySize(Check):
-    """No replacement or snapshot has under half the rows of the one before, unless accepted."""
+    """No replacement or snapshot has under half the rows of the one before, unless accepted.
+
+    A problem blocks the run.
+    """
 
     mode: str
 
@@ -138,14 +155,21 @@ class DeliverySize(Check):
 
 
 class NoPartition(Check):
-    """Every row belongs to a partition."""
+    """Every row belongs to a partition.
+
+    A problem is a warning. A row with no date, or whose partition has not begun, is quarantined and
+    counts towards `max_quarantined`.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         return listing(scope.context.undated(), "warn", "every row has a partition")
 
 
 class UnparsedLine(RowRule):
-    """Each line has the header's columns. One that does not is quarantined with its text."""
+    """Each line has the header's columns. One that does not is quarantined with its text.
+
+    A problem is a warning.
+    """
 
     counted = "lines that do not fit the header"
     uses_window = False
@@ -166,7 +190,10 @@ class UnparsedLine(RowRule):
 
 
 class TypeHolds(RowRule):
-    """The value can be read as the column's type. If not, its row is quarantined."""
+    """The value can be read as the column's type. If not, its row is quarantined.
+
+    A problem is a warning.
+    """
 
     counted = "unreadable values"
     uses_window = False
@@ -202,7 +229,12 @@ class TypeHolds(RowRule):
 
 
 class CorrectionsApply(Check):
-    """Every correction finds its row, is allowed, and was written for what the source holds."""
+    """Every correction finds its row, is allowed, and was written for what the source holds.
+
+    A problem is a warning, with the entry's file and line. An entry whose value is not allowed, or
+    whose source cell has changed, still applies; edit its reason to confirm it. A value that does
+    not have the column's type is left out.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         built = CleanBuild.last(scope.context.store)
@@ -216,7 +248,11 @@ class CorrectionsApply(Check):
 
 
 class DependenciesHold(Check):
-    """Under each `repair` rule, most groups of rows have a clear majority."""
+    """Under each `repair` rule, most groups of rows have a clear majority.
+
+    It warns if fewer than half do. It also warns if the rows of a group agree little more than any
+    two rows do (kappa below 0.2), and such a rule then repairs only plain typos.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         built = CleanBuild.last(scope.context.store)

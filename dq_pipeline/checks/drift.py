@@ -148,7 +148,13 @@ def _scaled(sketch: Sketch) -> Sketch:
 
 
 class Drift(Measure, name="drift"):
-    """How far the values are from those of earlier deliveries, partitions or periods: 0 to 1."""
+    """How far the values are from those of earlier deliveries, partitions or periods: 0 to 1.
+
+    For numbers this is the Kolmogorov-Smirnov distance, to within 0.01. For other types it is the
+    total variation distance over the 20 commonest values, with the rest as one category. Small
+    samples differ by chance, so a value past its limit is `skipped` if chance alone gives it one
+    time in a hundred. Dagster's `distributions` metadata draws both distributions.
+    """
 
     time: Text | None = None
     """With `per: hour`, `day` or `week`: the column that holds each row's time. The last complete
@@ -156,7 +162,7 @@ class Drift(Measure, name="drift"):
     baseline: int = Field(default=14, ge=1, le=100)
     """How many of the earlier ones are pooled."""
     compare: Literal["numbers", "categories"] | None = None
-    """Default: by the column's type."""
+    """How the values are compared. Default: by the column's type."""
 
     @property
     def remembers(self) -> bool:

@@ -34,8 +34,11 @@ ClockTime = Annotated[str, BeforeValidator(_clock_time), WithJsonSchema({"type":
 
 class BusinessHours(Settings):
     days: OneOrMore[Weekday] = Field(default=["mon", "tue", "wed", "thu", "fri"], min_length=1)
+    """The working days."""
     opens: ClockTime = Field(default="09:00", alias="from")
+    """When a working day starts."""
     closes: ClockTime = Field(default="17:00", alias="to")
+    """When a working day ends."""
     holidays: OneOrMore[Day] = []
     """Dates that do not count."""
 
@@ -63,14 +66,18 @@ class BusinessHours(Settings):
 
 
 class Freshness(Measure, name="freshness"):
-    """Seconds since the column's latest time, or the source's last write. Limits may be `10m`."""
+    """Seconds since the column's latest time, or the source's last write. Limits may be `10m`.
+
+    The `window` does not apply. On a column it reads the window or the last day, and older rows
+    only if it finds none there; with `by` it reads all rows.
+    """
 
     business_hours: Annotated[
         BusinessHours | None, BeforeValidator(switched, json_schema_input_type=BusinessHours | bool)
     ] = None
     """Count only these hours, on the pipeline's clock. `true` takes the defaults."""
     ignore_future: bool = True
-    """False takes a time in the future as the latest, which makes the column fresh."""
+    """Leave out times in the future, and say so. With false, such a time makes the column fresh."""
 
     applies_to = "both"
     spans_table = True

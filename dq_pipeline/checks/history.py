@@ -11,21 +11,36 @@ from dq_pipeline.warehouse.sql import column, is_in, select, sql
 
 
 class Evaluation(NamedTuple):
+    """One result of a check, for one partition and group. It is kept for `keep_history`."""
+
     evaluated_at: datetime
+    """When the check ran."""
     run_id: str
+    """The Dagster run."""
     check_name: str
+    """The check's name."""
     stage: str
+    """`raw`, `clean` or `judged`."""
     group_value: str | None
+    """The group, for a check with `by`."""
     status: str
+    """`pass`, `warn`, `fail`, `error`, `skipped` or `measured`."""
     value: float | None
+    """A measure's number, or a row rule's count."""
     row_count: int | None
+    """The number of rows checked."""
     failing_rows: int | None
+    """The number of rows that break a row rule."""
     message: str
+    """The finding, in words."""
     build: str
     """The fingerprint of the check's settings and of the table that it saw."""
     partition: str | None
+    """The partition's key."""
     pipeline: str
+    """The pipeline, since monitors can share this table."""
     delivery: str | None = None
+    """The file, for a check with `per: delivery`."""
 
 
 HISTORY = Ledger(

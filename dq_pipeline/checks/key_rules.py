@@ -26,7 +26,10 @@ from dq_pipeline.warehouse.value_sql import TIMES, as_written, float_key
 
 
 class Unique(RowRule, name="unique"):
-    """No value repeats. It counts repeated values, with NULL as a value."""
+    """No value repeats. It counts repeated values, with NULL as a value.
+
+    Its failing rows are all the rows involved, and a percentage limit counts those rows.
+    """
 
     columns: OneOrMore[Text] = []
     """On the table: the columns of the key."""
@@ -79,7 +82,11 @@ class Unique(RowRule, name="unique"):
 
 
 class References(ValueRule, name="references"):
-    """The value, or the compound key, is in another table."""
+    """The value, or the compound key, is in another table.
+
+    Numbers are compared by value, and a date with its midnight. Other types that differ are
+    compared as text. The other table is read in full.
+    """
 
     table: str
     """`[[database.]schema.]name`, or the name of another pipeline's table."""

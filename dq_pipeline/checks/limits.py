@@ -129,7 +129,9 @@ class Bounds(Settings):
     model_config = {"allow_inf_nan": False}
 
     above: Bound | None = None
+    """A value above this is past the limit."""
     below: Bound | None = None
+    """A value below this is past the limit."""
 
     @model_validator(mode="after")
     def _some_value_passes(self) -> Self:
@@ -158,7 +160,7 @@ class Bounds(Settings):
 
 class Anomaly(Settings):
     anomaly: Literal["low", "medium", "high"] = "medium"
-    """The sensitivity: `high` flags the most."""
+    """The sensitivity. The band reaches 6 deviations at `low`, 4 at `medium` and 3 at `high`."""
     holidays: OneOrMore[Day] = []
     """Dates that are not judged, and are left out of the history."""
 

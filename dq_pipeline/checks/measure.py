@@ -22,9 +22,10 @@ class Measure(Check):
     """A check that computes one number, `measure`, and compares it with `warn` and `fail`."""
 
     warn: Limit | None = None
-    """`{above: x, below: y}`, `anomaly`, or `{anomaly: low}`, `medium` or `high`."""
+    """The limit for a warning: `{above: x, below: y}`, `anomaly`, or a sensitivity such as
+    `{anomaly: low}`."""
     fail: Limit | None = None
-    """As `warn`."""
+    """The limit for a failure, written like `warn`."""
 
     spans_table = False
     grows_with_rows: ClassVar[bool] = False

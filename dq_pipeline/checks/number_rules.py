@@ -83,7 +83,9 @@ class Range(_Bounded, name="range"):
     """The number, date or time is within limits, which are inclusive. NaN never is."""
 
     min: Text | None = None
+    """The lowest value that passes."""
     max: Text | None = None
+    """The highest value that passes."""
 
     counted = "values out of range"
 

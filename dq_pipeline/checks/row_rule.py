@@ -41,9 +41,12 @@ class RowRule(Check):
     fail: Tolerance | None = None
     """Bad rows tolerated without failing. Default 0."""
     quarantine: bool = False
-    """Hold back the rows that break it."""
+    """Move the rows that break the rule to `quarantine` at publishing, even those outside the
+    `window`. It tests a row's final values or, at `stage: raw`, its values as loaded. The check
+    counts the rows before they are moved, and only warns unless `fail` is set. Other `judged`
+    checks see what will be published."""
     ignore_null: bool = False
-    """NULL passes."""
+    """NULL passes the rule."""
 
     spans_table = False
     counted: ClassVar[str] = "bad rows"

@@ -74,6 +74,7 @@ class Window(Settings):
     time: str
     """The column that holds each row's time."""
     last: Duration
+    """How far back the window reaches, such as `24h`. A date is in it if any part of its day is."""
 
 
 class Since(NamedTuple):

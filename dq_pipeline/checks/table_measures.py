@@ -29,7 +29,8 @@ class RowCount(Measure, name="row_count"):
 
     time: Text | None = None
     """With `per: hour`, `day` or `week`: the column that holds each row's time. The last complete
-    period is counted, and earlier ones are the history for `anomaly`."""
+    period is counted, even if it is empty, and the `window` does not apply. Periods follow the
+    pipeline's `timezone`, and weeks start on Monday."""
 
     applies_to = "table"
     judges_no_rows = True
@@ -156,7 +157,12 @@ class _FromMetadata(Measure):
 
 
 class TableSize(_FromMetadata, name="table_size"):
-    """The bytes that the table takes, as the engine counts them."""
+    """The bytes that the table takes, as the engine counts them.
+
+    That is `BYTES` on Snowflake; logical bytes with the streaming buffer on BigQuery; whole blocks,
+    of 256 KiB by default, on DuckDB; and the table with its partitions but no indexes on
+    PostgreSQL. For files it measures dq's table of that stage. A view or a query has no size.
+    """
 
     def shown(self, value: Number) -> str:
         return byte_size(value)
@@ -171,7 +177,12 @@ class TableSize(_FromMetadata, name="table_size"):
 
 
 class SchemaChanges(_FromMetadata, name="schema_changes"):
-    """The source's columns added, dropped or retyped. It fails on any, until `dq accept`."""
+    """The source's columns added, dropped or retyped. It fails on any, until `dq accept`.
+
+    The first run records the baseline. The check runs at stage `raw`, so `block: true` stops the
+    clean step. For files it compares the header of every current file loaded since the baseline; a
+    changed type shows in `<column>_type` instead.
+    """
 
     @model_validator(mode="before")
     @classmethod

@@ -55,10 +55,13 @@ class NotBlank(ValueRule, name="not_blank"):
 
 
 class AcceptedValues(RowRule, name="accepted_values"):
-    """The value is one of a list."""
+    """The value is one of a list.
+
+    In a column with `standardize` it sees the final values, unless it sets `stage`.
+    """
 
     values: list[Text] | None = Field(default=None, min_length=1)
-    """Default: the column's `values`."""
+    """The allowed values. Default: the column's `values`."""
 
     counted = "values not on the list"
 
@@ -143,7 +146,9 @@ class Length(ValueRule, name="length"):
     """The number of characters is within limits, which are inclusive."""
 
     min: int | None = Field(default=None, ge=0)
+    """The fewest characters that pass."""
     max: int | None = Field(default=None, ge=0)
+    """The most characters that pass."""
 
     counted = "values too short or too long"
 

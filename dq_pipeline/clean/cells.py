@@ -58,13 +58,23 @@ _QUERIES_AT_ONCE = 10
 
 
 class Change(NamedTuple):
+    """One change to one cell, as of the last publish."""
+
     row_id: str
+    """The row's `_row`."""
     column_name: str
+    """The cell's column."""
     before: str | None
+    """The cell before the change, as text."""
     after: str | None
+    """The cell after it."""
     source: str
+    """What changed it."""
     reason: str | None
+    """The evidence, such as "24 of 25 rows with zip 35233"."""
     step: str
+    """`clean` for a change in the clean table, or `publish` for a later one, such as a model's
+    fill."""
 
 
 _WITHOUT_STEP = [name for name in Change._fields if name != "step"]

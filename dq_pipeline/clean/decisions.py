@@ -26,21 +26,32 @@ PLACEHOLDER, ORDINARY = "placeholder", "ordinary"
 class Decision(NamedTuple):
     """A person's answer. The last decision on a subject is the current one.
 
-    `action` is `accept`, `correct`, `empty`, `unknown` (cannot be told) or `undo`.
-    `origin` is `queue`, `audit` or `quarantine`.
+    The table is only appended to, except by erasure.
     """
 
     decided_at: datetime
+    """When it was given."""
     decision_id: str
+    """Identifies it on every target."""
     decided_by: str
+    """Who gave it."""
     column_name: str
+    """The column that it is about."""
     kind: str
+    """What was asked about: a `blank`, a `spelling`, a `placeholder`, a `repair`, a `lookup`, or
+    one row's `cell`."""
     input_text: str
+    """The text that was asked about or, for a `cell`, the name of its row."""
     within_value: str
+    """The row's group under `values.within` or, for a `cell`, its text in the source."""
     action: str
+    """`accept`, `correct`, `empty`, `unknown` (cannot be told) or `undo`."""
     value: str | None
+    """The value that was chosen."""
     origin: str
+    """The tab on which it was given: `queue`, `audit` or `quarantine`."""
     reason: str | None = None
+    """The reason given for a mended cell."""
 
     @property
     def subject(self) -> tuple[str, str, str, str]:

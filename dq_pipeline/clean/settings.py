@@ -50,15 +50,20 @@ class ValueList(ReadOptions):
     """Allowed values kept in a file or a table, or one of ISO's lists."""
 
     iso_list: IsoList | None = Field(default=None, alias="list")
-    """Its codes, official and common names and translations are aliases."""
+    """One of ISO's lists; `languages` has those with a two-letter code. Codes in capitals, official
+    and everyday names and translations are aliases. A name that fits two entries, such as `Congo`,
+    matches none, and nor does `NA` unless it is itself a value."""
     iso_form: IsoForm = Field(default="name", alias="as")
     """How a `list`'s values are published."""
     file: RelativePath | None = None
+    """A file that holds the values."""
     table: str | None = None
+    """A table that holds the values. It may be another pipeline's."""
     column: str | None = None
     """The column that holds the values, if there are several."""
     within: dict[str, str] = Field(default={}, max_length=1)
-    """`{our column: its column}`: a row may hold only the values listed beside its own."""
+    """`{our column: its column}`: a row may hold only the values listed beside its own.
+    `standardize` then looks for a match in that group only."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
@@ -75,6 +80,7 @@ class ValueList(ReadOptions):
 
 class CorrectionsFile(ReadOptions):
     file: RelativePath
+    """The path. This section also takes the read options."""
 
     @model_validator(mode="before")
     @classmethod
@@ -90,29 +96,43 @@ Values = Annotated[
 
 class ColumnRules(Settings):
     description: str | None = None
+    """Shown in Dagster."""
     type: ValueType | None = None
-    """Default: text for files, the stored type for tables."""
+    """A `decimal` has 38 digits, 9 of them after the point. A `timestamp` is stored in UTC, to the
+    microsecond. A `boolean` is `true`, `t`, `yes`, `y`, `1` or their opposites, in any case.
+    Default: text for files, the stored type for tables."""
     also_named: OneOrMore[Text] = []
     """Other headers under which the column arrives."""
     optional: bool = False
-    """NULL passes this column's row rules, and the source may lack the column."""
+    """NULL passes this column's row rules other than `not_null`, and the source may lack the
+    column."""
     values: Values | None = None
+    """The allowed values, up to 20,000: a list, or a file, a table or an ISO list as described
+    below."""
     aliases: dict[str, Text] = {}
+    """Other spellings, each with the value that it stands for."""
     standardize: bool = False
     """Resolve misspelt `values`: by spelling distance, then by the models, then by a person."""
     missing: OneOrMore[Text] = []
-    """Texts that become NULL."""
+    """Texts that become NULL. Edge spaces are ignored, and case counts. In a column of numbers,
+    `999` covers `999.0`."""
     trim: bool = False
+    """Remove whitespace, as Unicode defines it, from both ends."""
     format: str | list[str] | None = Field(default=None, min_length=1)
-    """How dates are written, in `strptime` codes such as `%d/%m/%Y`, or a list of such ways."""
+    """How dates are written, in `strptime` codes such as `%d/%m/%Y`. In a list of formats, no two
+    may read one text differently. A zone written in the format (`Z`, `UTC`, `+02:00`) applies. `%Z`
+    takes UTC, GMT, a name such as `Asia/Tokyo`, and the abbreviations of the pipeline's
+    `timezone`."""
     first_year: int = Field(default=1969, ge=1, le=9900)
     """The earliest year that a two-digit year can mean."""
     repeated_time: RepeatedTime = "later"
     """Which of the two instants a time means, in the hour when the clocks go back."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark."""
+    """The decimal mark. Default: the one that the column's other values in the file prove."""
     currency: OneOrMore[Text] = []
-    """The signs that an amount may carry, such as `$`. Default: the one that the column has."""
+    """The signs that an amount may carry, such as `$`. An amount with another sign is quarantined,
+    and one with no sign passes. Default: the column's only sign; if its files mix signs, all those
+    amounts are quarantined."""
 
     @property
     def formats(self) -> list[str]:
@@ -198,10 +218,18 @@ MOST_COMMON, AVERAGES = "most_common", ("median", "mean")
 
 
 class Lookup(ReadOptions):
-    """Values kept in a file or a table, beside the keys that they belong to."""
+    """Values kept in a file or a table, beside the keys that they belong to.
+
+    Keys and values are read like the pipeline's columns, so `01` matches `1` under `type: integer`
+    but not as text. A row is ignored if its key or value is empty, or its value is not among the
+    column's `values`. A key with two answers goes to review. dq keeps a copy of the distinct keys
+    and values, which pass through Python.
+    """
 
     file: RelativePath | None = None
+    """A file that holds the lookup."""
     table: str | None = None
+    """A table that holds the lookup. If it is another pipeline's, that pipeline runs first."""
     column: Text | None = None
     """Its column that holds the value. Default: the same name as ours."""
     match: Annotated[
@@ -231,12 +259,14 @@ class Lookup(ReadOptions):
 
 class Repair(Settings):
     by: OneOrMore[Text] = []
-    """Rows that agree in these columns should agree in this one."""
+    """Rows that agree in these columns should agree in this one. A row with an empty cell in them
+    is in no group. Changing them ends the decisions made on this rule's review items."""
     lookup: Lookup | None = None
+    """A lookup that is taken to be right."""
     apply: bool = True
     """False sends every change to review instead of making it."""
     where: RowExpression | None = None
-    """Only these rows vote and are repaired."""
+    """An SQL condition on one row. Only the rows that meet it vote and are repaired."""
 
     @property
     def keys(self) -> list[str]:
@@ -251,21 +281,30 @@ class Repair(Settings):
 
 class Fill(Settings):
     sources: OneOrMore[Text] = Field(default=[], alias="from", min_length=1)
-    """The columns whose text tells the value."""
+    """The columns whose text the models read to tell the value."""
     copied_from: Text | None = Field(default=None, alias="copy")
-    """A column whose value is tried first."""
+    """A column whose value is tried first, after the same folding and standardizing. With no
+    `from`, the models read any copied text that matched no value."""
     sql: RowExpression | None = None
-    """An expression over the row's other cells, tried after `copy`."""
+    """An SQL expression over the repaired row, tried after `copy`, with the same limits as
+    `compute`. If it gives NULL, an empty text or no value of the type, the cell stays blank."""
     lookup: Lookup | None = None
-    """Tried after `sql`."""
+    """A lookup, tried after `sql`."""
     extract: Annotated[bool | str, BeforeValidator(_switch_or_pattern)] = False
-    """Choose among the dates, numbers or codes in the `from` text, or this regex's matches."""
+    """Let the models choose among the dates, times or numbers in the `from` text, as the column's
+    `type` says, or in a text column among the words with a digit. A regular expression offers its
+    matches instead. Month names are English, `03/04/2026` needs a `format`, and a text with over 30
+    candidates has none."""
     default: Text | None = None
-    """For what nothing else fills: a value, `most_common`, or for numbers `median` or `mean`."""
+    """For what nothing else fills: a value, `most_common`, or for numbers `median` or `mean`. An
+    integer column's average is rounded. A cell that waits for a model or a certificate gets no
+    default, and one with a `from` text stays in review after it gets one. It cannot be used with
+    `within`."""
     by: OneOrMore[Text] = []
-    """Work the `default` out among the rows that agree in these columns."""
+    """Work the `default` out among the rows that agree in these columns. A group with no known
+    value stays blank."""
     where: RowExpression | None = None
-    """Only these rows are filled."""
+    """An SQL condition on one row. Only the rows that meet it are filled."""
     question: str | None = None
     """What the filler is asked. Default `What is the <column>?`"""
     claim: str | None = None
@@ -301,10 +340,17 @@ class Fill(Settings):
 
 class RepairRules(ColumnRules):
     compute: RowExpression | None = None
-    """An expression that gives every cell from its own row. The source may lack the column."""
+    """An SQL expression that gives every cell from its own corrected, typed row. It cannot use the
+    clock, random numbers, a window, an aggregate or a subquery. It sees and gives timestamps in
+    UTC. The source may lack the column, which is then text unless it has a `type`. A result that
+    the type cannot hold quarantines the row, and a text is not matched with `values` or `aliases`
+    except by `standardize`. The cell is computed again when a cell that it reads changes, unless
+    the formula depends on its own column."""
     repair: OneOrMore[Repair] = []
-    """Overwrite cells that other rows, or a lookup, clearly contradict."""
+    """One rule or a list of rules, which overwrite cells that other rows or a lookup clearly
+    contradict."""
     fill: Fill | None = None
+    """How blank cells are filled."""
 
     @property
     def has_open_cells(self) -> bool:
@@ -355,15 +401,25 @@ PASSIVE_SETTINGS = {"type", "checks", "optional", "sensitive", "description"}
 
 
 class Dedupe(Settings):
-    """Drop rows with the same content, whatever its case, accents and spacing."""
+    """Drop rows with the same content, whatever its case, accents and spacing.
+
+    The first row by file name and line is kept. Rows are compared after corrections and typing, and
+    a row with an unreadable value is never dropped, so that it reaches `quarantine`. A source
+    table's rows have no lines, so a hash of their cells breaks a tie, in the same way on every
+    engine.
+    """
 
     ignore: OneOrMore[Text] = []
     """Columns that may differ between copies."""
     across: Literal["files"] | None = None
-    """Drop only what overlapping files repeat: equal rows within one file are not copies."""
+    """Drop only what overlapping files repeat: equal rows are kept as often as the file with most
+    of them has them."""
     latest: Text | None = None
-    """Instead: keep one row for each key, the one with the greatest value in this column.
-    With `_loaded_at`, that of the last delivery."""
+    """Instead, keep one row for each `key`: the one with the greatest value in this column, and in
+    a tie the last by file name and line. `_loaded_at` keeps the row of the last delivery or, with
+    `partitions`, of the latest partition. A row with no key is never dropped; an empty cell of an
+    `optional` key column counts as a value unless all key cells are empty. A DuckDB `TIMESTAMP_NS`
+    column is refused if its times differ by less than a microsecond."""
 
     @model_validator(mode="after")
     def _one_method(self) -> Self:
@@ -378,12 +434,16 @@ class Cleaning(Settings):
     """The part of a pipeline file that shapes the clean table."""
 
     source: SourceSettings
+    """Where the rows come from."""
     key: OneOrMore[Text] = []
-    """The columns that identify a row. A key may repeat."""
+    """The columns that identify a row, for corrections, review, `dq explain` and `dq erase`.
+    Several rows may have the same key."""
     corrections: CorrectionsFile | None = None
+    """A file of corrections to single cells: its path, or `{file: …}`."""
     dedupe: Annotated[
         Dedupe | None, BeforeValidator(switched, json_schema_input_type=Dedupe | bool)
     ] = None
+    """Drop repeated rows. `true` takes the defaults."""
     timezone: TimeZone = "UTC"
     """The zone of times that have no offset."""
     dialect: Literal["duckdb", "snowflake", "bigquery", "postgres"] = "duckdb"

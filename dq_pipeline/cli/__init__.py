@@ -82,6 +82,9 @@ class _Commands(click.Group):
 def main() -> None:
     """Load, check, repair and publish tables.
 
+    Exit status: 0 if all is well, 1 if the data or the run failed, and 2 for
+    a mistake in usage or configuration.
+
     \b
     Example:
       dq init demo && dq run --project demo

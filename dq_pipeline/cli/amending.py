@@ -31,6 +31,9 @@ def accept(
     Example:
       dq accept orders && dq run orders
       dq accept orders orders_2026-03-02.csv
+    \f
+    It also accepts an empty source, a group of a check that has gone missing, and rows that dq's
+    own tables have lost.
     """
     project = Project.load(folder, target)
     [chosen] = project.select([pipeline])
@@ -59,6 +62,8 @@ def unload(pipeline: str, file: str, undo: bool, folder: str | None, target: str
     \b
     Example:
       dq unload orders incoming/orders.csv && dq run orders
+    \f
+    The file's previous delivery then counts again.
     """
     project = Project.load(folder, target)
     [chosen] = project.select([pipeline])

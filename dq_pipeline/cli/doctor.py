@@ -19,6 +19,13 @@ def doctor(alert: bool, folder: str | None, target: str | None, as_json: bool) -
     \b
     Example:
       dq doctor --target prod --alert
+    \f
+    It runs a load, every type of check, a publish, a partition, an incremental publish and a
+    lookup, compares them with known answers, and asks each model one question. It lists the
+    plug-ins with their versions, and ends with a report to paste into a bug report. It exits with 1
+    if a trial fails.
+
+    `--alert` also calls the heartbeat. On PagerDuty, the test opens an incident and resolves it.
     """
     project = Project.load(folder, target)
     trials = []

@@ -38,6 +38,11 @@ def erase(
     \b
     Example:
       dq erase customers 42 --yes
+    \f
+    The pipeline needs a `key`, and must publish. Under a `type` or `values`, the key is read as the
+    clean table reads it, so `042` is the integer 42. Otherwise it is compared as text, without edge
+    spaces. If the command is cut off, give it again: raw is changed last. It reads every key and
+    every column once, and its statements hold salted hashes, never the texts.
     """
     project = Project.load(folder, target)
     [chosen] = project.select([pipeline])

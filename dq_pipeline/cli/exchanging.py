@@ -39,6 +39,11 @@ def export(
     Example:
       dq export snowflake orders > orders.sql
       dq export dbt orders --out ../shop
+    \f
+    Column names and types come from the pipeline file, and from the tables if the target is a
+    DuckDB file that exists or you pass `--connect`. Without the tables, the view has only the
+    columns that the file names, and a check that needs a stored type is left out. The `dbt` and
+    `odcs` forms keep such a check, and assume the type that it needs.
     """
     project = Project.load(folder, target)
     [pipeline] = project.select([name])
@@ -84,6 +89,9 @@ def import_() -> None:
     Example:
       dq import dbt ../shop --out quality
       dq import odcs orders.odcs.yaml --out quality
+    \f
+    A checksum in each file's first line shows whether you have edited it. A later import keeps and
+    names the edited files. It rewrites the others, and removes those whose table has no tests left.
     """
 
 
@@ -97,7 +105,11 @@ def dbt(path: Path, out: Path, force: bool) -> None:
 
 @import_.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--server", metavar="NAME", help="Default: the first that dq can connect to.")
+@click.option(
+    "--server",
+    metavar="NAME",
+    help="The contract's server. Default: the first that dq can connect to.",
+)
 @click.option("--schema", metavar="NAME", help="Where the tables are. Default: the server's.")
 @_output_options
 def odcs(file: Path, server: str | None, schema: str | None, out: Path, force: bool) -> None:

@@ -224,7 +224,9 @@ _CHART_ROWS, _BAR = 10, 30
 @click.command()
 @click.argument("pipeline")
 @click.option("--masked", is_flag=True, help="Needs no labels: hide known cells and fill them.")
-@click.option("--cells", type=click.IntRange(1, 5_000), default=200, help="How many to hide.")
+@click.option(
+    "--cells", type=click.IntRange(1, 5_000), default=200, help="How many to hide. Default: 200."
+)
 @project_options
 @json_option
 def grade(
@@ -238,6 +240,13 @@ def grade(
     Example:
       dq run orders && dq grade orders
       dq grade orders --masked
+    \f
+    Draws count up to the first item without a label, because what follows a skipped item is not a
+    random sample. Changes by `dependency` and by `lookup` are audited apart from fills, with 100
+    cells of each column and source, and get no certificate.
+
+    `--masked` hides at most a fifth of the known cells. It stores the models' answers, and changes
+    no other table.
     """
     project = Project.load(folder, target)
     [chosen] = project.select([pipeline])

@@ -44,6 +44,14 @@ def plan(
     Example:
       dq plan orders
       dq plan --target production --markdown plan.md
+    \f
+    A plan writes only to a scratch schema, `dq_plan_…`, which it drops, and it copies no table.
+    `--ask` stores answers, and for that upgrades an older stored format. Opening a review store of
+    format 1 upgrades it too.
+
+    On DuckDB and PostgreSQL, a plan and a run take turns, and the next plan, run or erasure drops a
+    killed plan's schema. On Snowflake and BigQuery, a plan waits for a run and starts again if
+    another begins; an erasure, or a plan a day later, drops a killed plan's schema.
     """
 
     def write(plans: list[Plan], errors: list[str]) -> None:

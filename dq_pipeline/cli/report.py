@@ -31,6 +31,12 @@ def report(pipelines: tuple[str, ...], out: Path, folder: str | None, target: st
     \b
     Example:
       dq report orders --out orders.html
+    \f
+    It exits with 1 if a pipeline's results could not be read. The page shows each check that does
+    not pass, with its 5 worst partitions or groups; up to 12 charts of a check's last 120 results,
+    with today's limits and an `anomaly` band estimated from the points shown; 5 rows and 8 columns
+    for each of the 20 worst checks, from the table as it stands now; the row balance; and the
+    repairs, with their audited precision if they have one.
     """
     project, _ = define(Project.read(folder, target))
     parts = sections(project, current_statuses(project, pipelines))

@@ -25,10 +25,26 @@ _name_option = click.option(
 
 
 @click.group(invoke_without_command=True)
-@click.option("--port", type=click.IntRange(0, 65535), default=PORT, show_default=True)
-@click.option("--host", default="127.0.0.1", help="Any address but loopback needs a token.")
-@click.option("--token", envvar="DQ_REVIEW_TOKEN", default="", help="Default: DQ_REVIEW_TOKEN.")
-@click.option("--allow-host", metavar="NAME", multiple=True, help="A DNS name of this page.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=PORT, help=f"The page's port. Default: {PORT}."
+)
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    help="The address to listen on. Any but the default, 127.0.0.1, needs a token.",
+)
+@click.option(
+    "--token",
+    envvar="DQ_REVIEW_TOKEN",
+    default="",
+    help="A secret of 16 characters or more, to sign in with. Default: DQ_REVIEW_TOKEN.",
+)
+@click.option(
+    "--allow-host",
+    metavar="NAME",
+    multiple=True,
+    help="A DNS name of this page, which needs a token. Other names are refused.",
+)
 @_name_option
 @project_options
 @click.pass_context
@@ -85,6 +101,11 @@ def export_items(
     \b
     Example:
       dq review export orders --out open.csv
+    \f
+    `example_rows` and `nearest_values` hold what a card shows. Text that a spreadsheet would run as
+    a formula gets a leading `'`. With `--decided`, there is one line for each current decision,
+    with who made it and when, in a stable order; a text that an editor could alter is a JSON
+    string.
     """
     if out and out.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise ConfigError(f"The export is CSV. Call it {out.with_suffix('.csv')}.")
@@ -116,8 +137,8 @@ def export_items(
 
 @review.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--encoding", default="utf-8", show_default=True, help="Of a CSV file.")
-@click.option("--sheet", metavar="NAME", help="Of a workbook that has several.")
+@click.option("--encoding", default="utf-8", help="The encoding of a CSV file. Default: utf-8.")
+@click.option("--sheet", metavar="NAME", help="The sheet, if the workbook has several.")
 @_name_option
 @project_options
 def import_decisions(
@@ -130,6 +151,14 @@ def import_decisions(
     \b
     Example:
       dq review import open.xlsx && dq run
+    \f
+    `reject` says that a suspected placeholder is a real value. A `value` may be an alias, in any
+    case or accents, and a row with neither stays open. Only `decision`, `value` and `item` are
+    read, from any format that dq loads, so you may sort the rows and reformat other columns. Format
+    `value` as text before you type a code such as `0123`.
+
+    An answer that differs from the current decision becomes a conflict. Importing a file again adds
+    nothing and restores no undone decision, and deleting a line undoes nothing.
     """
     try:
         options = ReadOptions(encoding=encoding, multiline=True, sheet=sheet)

@@ -62,6 +62,22 @@ def run(
     Example:
       dq run orders --target offline
       dq run --fail-on fail --junit dq.xml
+    \f
+    Progress goes to standard error, and is not stored in Dagster. `--fail-on` changes nothing that
+    is published; `--fail-on fail` also covers a check that cannot run and a held delivery.
+
+    `--junit` writes a suite for each pipeline, and a case for each check, partition and group. A
+    failed check or a held delivery is a `failure`, and so is a warning under `--fail-on warn`. A
+    check that is skipped or not reached is `skipped`. A check that cannot run, a failed or blocked
+    run and a file that does not load are each an `error`.
+
+    `--markdown` writes each pipeline's counts and the 200 worst problems, which stays under
+    GitHub's 1 MiB for a step's summary. Data is in code spans, so it cannot become HTML, a link or
+    a mention.
+
+    Both files are first replaced with the error "The command did not finish", so a bad path stops
+    the command at once and a killed job leaves no earlier result. `dq check` writes them in the
+    same way.
     """
     reports = []
     with CiResults("dq run", fail_on, junit, markdown) as ci:

@@ -17,7 +17,7 @@ from dq_pipeline.survey.source import project_file
 @click.command()
 @click.argument("directory", required=False)
 @click.option(
-    "--example", default="orders", show_default=True, help=f"One of: {', '.join(example_names())}."
+    "--example", default="orders", help=f"One of: {', '.join(example_names())}. Default: orders."
 )
 @project_options
 def init(directory: str | None, example: str, folder: str | None, target: str | None) -> None:
@@ -49,6 +49,9 @@ def schema(file: str, folder: str | None, target: str | None) -> None:
     \b
     Example:
       dq schema pipeline > schemas/pipeline.json
+    \f
+    `dq init` writes both schemas to `schemas/`, and names them in a `yaml-language-server` comment
+    on each file's first line. Write them again after you upgrade dq or name a check.
     """
     path = project_file(folder)
     settings, plugins = read_project_file(YamlFile(path)) if path else (None, None)

@@ -39,6 +39,11 @@ def profile(
     \b
     Example:
       dq profile orders.csv
+    \f
+    SOURCE is tried as a file, a pipeline, and then a table, `[[database.]schema.]name`. A file
+    needs no project, and goes through the same loader as in `dq run`. A pipeline's rows are read
+    before cleaning. The command sends three queries for every 50 columns, and one scan query for
+    each column.
     """
     with open_named_source(source, folder, target, encoding) as opened:
         columns = profile_columns(opened.store, opened.rows)
@@ -135,6 +140,15 @@ def suggest(
     \b
     Example:
       dq suggest exports/ --out pipelines
+    \f
+    SOURCE is as for `dq profile`, or a schema, a folder, or a pattern such as `'sales.*'` or
+    `'exports/**/*.csv'`. Files are grouped into up to 100 feeds, each of files that share 70% of
+    their columns. Where there are several feeds, or at most three columns, their names must also
+    start with the same word. `--out` overwrites no file. Paths are written as absolute paths.
+
+    A chat model gets the statistics and five commonest values of up to 100 columns, and may propose
+    ten `holds` checks. Each is shown only if it reads just the row's own columns, runs, and is true
+    for every row.
     """
     project = Project.load(folder, target, new=True) if project_file(folder) else None
     with open_sources(source, folder, target, encoding, several=True) as opened:

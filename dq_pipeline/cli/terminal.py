@@ -28,7 +28,7 @@ folder_option = click.option(
 def project_options(command: Command) -> Command:
     """Passes `folder` and `target`, for `Project.load`."""
     target = click.option(
-        "--target", metavar="NAME", help="Default: DQ_TARGET, or the one in dq.yaml."
+        "--target", metavar="NAME", help="The target. Default: DQ_TARGET, or the one in dq.yaml."
     )
     return folder_option(target(command))
 
@@ -60,7 +60,9 @@ def _utc_time(
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else.")
-encoding_option = click.option("--encoding", metavar="NAME", help="Of a file. Default: utf-8.")
+encoding_option = click.option(
+    "--encoding", metavar="NAME", help="A file's encoding. Default: utf-8."
+)
 at_option = click.option(
     "--at",
     metavar="TIME",

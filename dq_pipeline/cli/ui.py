@@ -14,7 +14,12 @@ from dq_pipeline.project.project import Project
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=3000,
+    help="The port, on loopback. Default: 3000.",
+)
 @project_options
 def ui(port: int, folder: str | None, target: str | None) -> None:
     """Start Dagster's UI and daemon on this machine.

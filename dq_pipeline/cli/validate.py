@@ -12,7 +12,7 @@ from dq_pipeline.orchestration.validation import validate_project
 
 @click.command()
 @folder_option
-@click.option("--target", metavar="NAME", help="Default: every target.")
+@click.option("--target", metavar="NAME", help="Only this target. Default: every target.")
 def validate(folder: str | None, target: str | None) -> None:
     """Find the mistakes in dq.yaml and the pipeline files.
 
@@ -22,6 +22,13 @@ def validate(folder: str | None, target: str | None) -> None:
     \b
     Example:
       dq validate
+    \f
+    It also reads the prompts, imports the plug-ins and loads Dagster's definitions, on every
+    target. It cannot tell whether a column, a table or a data file exists.
+
+    A `${VAR}` that is unset or empty gets a dummy value, so set any variable that picks from a
+    list, such as a warehouse's `type`. A mistake can hide later mistakes in the same file, and one
+    in a prompt or in `dq.yaml` outside `targets` is reported alone.
     """
     found = validate_project(folder, target)
     if found.unset_variables:

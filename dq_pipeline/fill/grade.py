@@ -41,7 +41,11 @@ def outcomes(store: Store) -> dict[str, Outcome]:
 
 
 class PrecisionCertified(Check):
-    """The audit supports `min_precision`. Until it does, no model value is published."""
+    """The audit supports `min_precision`. Until it does, no model value is published.
+
+    A problem is a warning, which says how many clean labels would release how many cells, or why
+    later cells are withheld.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         by_column = outcomes(scope.context.store)

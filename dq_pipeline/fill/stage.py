@@ -518,7 +518,10 @@ def forget_fills(store: Store) -> None:
 
 
 class ModelsAnswer(Check):
-    """Every model gave a usable answer. Cells without one stay empty and are tried again."""
+    """Every model gave a usable answer. Cells without one stay empty and are tried again.
+
+    A problem is a warning.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         built = FillsBuild.last(scope.context.store)

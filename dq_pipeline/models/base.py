@@ -233,8 +233,10 @@ class Model(ABC):
 
 class ModelSettings(Pluggable):
     type: str
+    """The model type: one of those below, or a plug-in's."""
     max_calls: int | None = Field(default=None, ge=0)
-    """The most calls in one run of a pipeline. What is left stays pending."""
+    """The most calls in one run of a pipeline. What is left stays pending. A chat model's call is
+    one HTTP request or one row of a statement, and retries count."""
     threshold: float = Field(default=0.5, gt=0, le=1)
     """As judge: the lowest score that is accepted."""
     margin: float = Field(default=0.1, ge=0, le=1)

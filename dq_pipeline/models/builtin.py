@@ -147,7 +147,12 @@ def _share(agreeing: float, exceptions: int, doubt: int) -> float:
 
 
 class BuiltinSettings(LearningSettings, name="builtin"):
-    """Rules and the table's own rows. Nothing is downloaded."""
+    """Rules and the table's own rows. Nothing is downloaded.
+
+    Its `threshold` and `margin` are on the scale of its counts of known rows. If you set either, a
+    value must pass the counts as well as the calibrated score, which on free text fills far less.
+    To be stricter, prefer `precision`.
+    """
 
     is_hosted = False
 

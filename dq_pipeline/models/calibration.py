@@ -36,7 +36,10 @@ Encoder = Callable[[Sequence[str]], Vectors]
 
 class LearningSettings(ModelSettings):
     precision: Share = Field(default=0.99, gt=0.5, lt=1)
-    """As judge: the estimated share of right values among those accepted. Default 99%."""
+    """As judge: the estimated share of right values among those accepted. A value needs the lowest
+    score at which the accepted blanks average this, plus a standard error of the estimate; that
+    score is `bar` in `dq_verdicts`. It is never under 50%, nor under 1 - 20 * (1 - `precision`).
+    Default `99%`."""
 
     learns_from_table = True
     seconds_unsaved = 10.0

@@ -27,7 +27,13 @@ _UNRELATED, _UNCALIBRATED_BAR = 0.4, 0.9
 
 
 class EmbeddingSettings(PretrainedSettings, LearningSettings, name="embedding"):
-    """A sentence-transformers model. It learns from known rows, or from `descriptions`."""
+    """A sentence-transformers model. It learns from known rows, or from `descriptions`.
+
+    It needs the extra `local`. For languages other than English, use
+    `sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2`. It reads only the start of a text
+    that is longer than the model takes, and cannot serve `extract`. Vectors are kept in
+    `dq_vectors`, so later runs embed only new texts.
+    """
 
     def fill_method(self, task: Task) -> list[object]:
         return [task.descriptions]

@@ -126,7 +126,13 @@ _PASSING = re.compile(
 
 
 class CortexSettings(ChatSettings, name="cortex"):
-    """A model called with AI_COMPLETE, inside the target's Snowflake account."""
+    """A model called with AI_COMPLETE, inside the target's Snowflake account.
+
+    `model` is one that `SHOW CORTEX BASE MODELS` lists. A statement carries up to 500 prompts and
+    900 kB. A row is retried if its error speaks of throttling, capacity, a timeout or an internal
+    error. The `response_format` lists the allowed values when all prompts of a call have the same
+    ones.
+    """
 
     needs_warehouse = "snowflake"
 
@@ -180,10 +186,17 @@ _TOKENS = (
 
 
 class BigQueryModelSettings(ChatSettings, name="bigquery"):
-    """A remote model called with AI.GENERATE_TABLE, inside the target's BigQuery project."""
+    """A remote model called with AI.GENERATE_TABLE, inside the target's BigQuery project.
+
+    Create it with `CREATE MODEL … REMOTE WITH CONNECTION`, and give the connection's account
+    `roles/aiplatform.user`. A statement carries up to 500 prompts and 900 kB, and the allowed
+    values are only in the prompt. A row is retried if its error says `A retryable error occurred`.
+    dq cannot see which model is behind a remote model, so make sure that the filler's and the
+    judge's differ.
+    """
 
     model: str = Field(pattern=r"^([\w.:-]+\.)?\w+\.\w+$")
-    """A remote model, as [project.]dataset.name."""
+    """A remote model in the data's location, as `[project.]dataset.name`."""
 
     needs_warehouse = "bigquery"
 

@@ -35,11 +35,13 @@ PINNED = {
 
 class PretrainedSettings(ModelSettings):
     model: str = Field(min_length=1)
-    """A Hugging Face model name, or a folder."""
+    """A Hugging Face model name, or a folder. Code that comes with a model is never run."""
     revision: str | None = Field(default=None, min_length=1)
-    """A commit of the model. Default: a fixed one for dq's default models, else the latest."""
+    """A commit of the model. Another commit counts as another model. Default: a fixed one for dq's
+    default models, else the latest."""
     threads: int | None = Field(default=None, ge=1, le=1024)
-    """How many threads torch may use in this process. Default: one for each core."""
+    """How many threads torch may use in this process. Set 1 on a busy machine, where the threads
+    would wait for each other. Default: one for each core."""
 
     is_hosted = False
 
@@ -97,7 +99,11 @@ Choice = tuple[str, Sequence[str]]
 
 
 class LocalSettings(PretrainedSettings, name="local"):
-    """An entailment (NLI) or text-to-text model, run with transformers."""
+    """An entailment (NLI) or text-to-text model, run with transformers.
+
+    It needs the extra `local`. It weighs up to 8 values for a text, first those that the text names
+    and then the most similar, and leaves a text of more than 512 tokens to a person.
+    """
 
     fill_prompts = ("local_fill",)
     judge_prompts = ("local_judge",)

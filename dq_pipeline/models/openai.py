@@ -22,10 +22,20 @@ _ABOUT_THIS_TEXT = re.compile(r'"code": ?"(content_filter|context_length_exceede
 
 
 class OpenAISettings(ChatSettings, name="openai"):
-    """A chat model behind any OpenAI-compatible endpoint."""
+    """A chat model behind any OpenAI-compatible endpoint.
+
+    A 429, a 5xx, a timeout or a lost connection is retried with backoff, or after a `Retry-After`
+    of up to two minutes. A run stops calling the endpoint after a 401 or 403, after three requests
+    in a row have used up their retries, or after 20 answers in a row of 400, 413 or 422.
+
+    Requests ask for strict JSON-schema output. A strict `enum` cannot hold a quote, a backslash or
+    a line break, so with such a value only dq enforces the list.
+    """
 
     base_url: str = OPENAI_URL
+    """The endpoint, with no user, password or query. Redirects are not followed."""
     api_key: SecretStr | None = None
+    """The endpoint's key. `OPENAI_API_KEY` is used only if you write `${OPENAI_API_KEY}`."""
     concurrency: int = Field(default=4, ge=1, le=256)
     """The most requests under way at once."""
     timeout: Duration = Field(default="60s", validate_default=True)
@@ -33,7 +43,8 @@ class OpenAISettings(ChatSettings, name="openai"):
     temperature: float | None = Field(default=None, ge=0, le=2)
     """Sent only if set, because reasoning models refuse it."""
     max_tokens: int | None = Field(default=None, ge=1)
-    """The longest reply. Sent only if set."""
+    """The longest reply. Sent only if set. OpenAI gets it as `max_completion_tokens`, and so does
+    an endpoint that asks for that, as Azure does (tried on a stand-in)."""
 
     @field_validator("base_url")
     @classmethod

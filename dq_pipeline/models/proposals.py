@@ -7,30 +7,43 @@ from dq_pipeline.state.ledger import Ledger, UserText
 
 
 class Proposal(NamedTuple):
-    """One filler's answer for one input text, and what became of it.
-
-    `verdict` is `accepted`, `rejected`, `abstained`, `pending` (no answer yet) or `unjudged`.
-    It is `uncertified` if the judge accepts it and `min_precision` withholds it.
-    """
+    """One filler's answer for one distinct input text, and what became of it."""
 
     column_name: str
+    """The column to fill."""
     kind: str
+    """`blank`, or `spelling` for a text that matches no value."""
     input_text: str
+    """The text that the models read."""
     within_value: str
+    """The rows' group under `values.within`."""
     row_count: int
+    """The number of rows that share the text."""
     attempt: int
+    """The filler's place in the list of fillers, from 1."""
     model: str
+    """The filler."""
     prompt_hash: str
+    """The fingerprint of the filler's prompt."""
     verdict: str
+    """`accepted`, `rejected`, `abstained`, `pending` (no answer yet), `unjudged`, or `uncertified`
+    if the judge accepts it and `min_precision` withholds it."""
     value: str | None = None
+    """The proposed value."""
     in_source: bool | None = None
+    """Whether the text names that value."""
     judge: str | None = None
+    """The judge."""
     judge_score: float | None = None
+    """The judge's score for the value, from 0 to 1."""
     rival: str | None = None
+    """The best other value."""
     rival_score: float | None = None
+    """The judge's score for that value."""
     judge_reason: str | None = None
     """The judge's reason or, for an abstention, the filler's."""
     error: str | None = None
+    """Why a model gave no usable answer."""
     verdict_key: str | None = None
     """The `cache_key` of the first judge's verdict in `dq_verdicts`."""
 
@@ -51,15 +64,25 @@ class OpenItem(NamedTuple):
     """One text that waits for a person."""
 
     column_name: str
+    """The column that it is about."""
     kind: str
+    """A `blank`, a `spelling`, or a cell that a `repair` rule or a `lookup` disputes."""
     input_text: str
+    """The text that a reviewer is shown."""
     within_value: str
+    """The rows' group under `values.within`."""
     row_count: int
+    """The number of rows that an answer would settle."""
     verdict: str
+    """Why it is open: as in `ai_fills`, or for a repair `split`, `doubtful` or `proposed`."""
     value: str | None
+    """The proposed value, if there is one."""
     model: str
+    """What proposed it."""
     judge_score: float | None
+    """The judge's score for that value."""
     judge_reason: str | None
+    """The reason for the verdict."""
 
     @classmethod
     def of(cls, proposal: Proposal) -> "OpenItem":

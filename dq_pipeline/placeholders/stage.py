@@ -124,14 +124,20 @@ def scan_rows(
 
 
 class Placeholder(NamedTuple):
-    """`verdict` is `placeholder` or `unsure` while it waits for a person, and then `confirmed`."""
+    """One finding of the scan, in a pipeline with `scan: true`."""
 
     column_name: str
+    """The column that holds the value."""
     value: str
+    """The suspected value."""
     row_count: int
+    """The number of rows that hold it."""
     verdict: str
+    """`placeholder` or `unsure` while it waits for a person, and then `confirmed`."""
     reason: str
+    """Why it is suspected."""
     statistics: str
+    """The figures behind that reason, as JSON."""
 
 
 PLACEHOLDERS = Ledger(
@@ -309,7 +315,11 @@ class Scanner:
 
 
 class NoNewPlaceholders(Check):
-    """The latest new rows hold no value that was confirmed as a placeholder."""
+    """The latest new rows hold no value that was confirmed as a placeholder.
+
+    A problem is a warning. For a source table, it warns when more rows hold such a value than at
+    the last scan.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         built = ScanBuild.last(scope.context.store)

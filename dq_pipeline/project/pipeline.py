@@ -244,6 +244,7 @@ class Column(RepairRules):
     """Keep its cells out of Dagster, alerts, reports, review cards and hosted models.
     Default: only if they are copied, computed or extracted from such a column."""
     checks: OneOrMore[AnyCheck] = []
+    """The checks of this column."""
 
     @model_validator(mode="after")
     def _audit_can_certify(self) -> Self:
@@ -257,28 +258,47 @@ class Column(RepairRules):
 
 class Pipeline(Cleaning):
     name: Identifier
+    """Letters, digits and underscores. It names the pipeline's tables, assets and job."""
     description: str | None = None
+    """Shown in Dagster and in the report."""
     owner: str | None = None
+    """An e-mail address or a team, shown in Dagster, alerts and `dq status`."""
     schema_name: Identifier | None = Field(default=None, alias="schema")
-    """Its warehouse schema and Dagster key prefix. Only pipelines that monitor can share one."""
+    """Its warehouse schema and Dagster key prefix. If the target sets a schema too, the two are
+    joined as `<target's>_<pipeline's>`. Only pipelines that monitor can share one."""
     schedule: OneOrMore[Trigger] = []
-    """`on_change`, a cron expression, or a list of them."""
+    """`on_change`, a cron expression in the pipeline's `timezone`, or a list of them. Cron entries
+    that share a minute start one run. A source of files runs on change unless it has only cron
+    entries."""
     partitions: Partitions | None = None
     """Build and check the table by hour, day, week or month."""
     window: Window | None = None
     """Check recent rows only."""
     keep_history: Duration = Field(default=timedelta(days=400), ge=timedelta(days=1))
-    """How long the results of checks are kept. Default 400d."""
+    """How long `quality_results` keeps a result, and `.dq/` a Dagster run that no open problem
+    links to; at least `1d`. Your own `DAGSTER_HOME` is left alone. `anomaly` learns only from what
+    is kept."""
     keep_superseded: Duration | None = None
-    """How long the raw rows of superseded deliveries are kept. Default: for ever."""
+    """How long the raw rows of a superseded delivery are kept, after which they count as `erased`.
+    The version that `dq unload` would restore is spared. A deleted version that counts again is
+    read again from its file; if that is gone, `dq unload` and its `--undo` are refused. A change of
+    `mode` brings none back. Default: for ever."""
     scan: bool = False
-    """Look for placeholders, and empty the cells of those that a person confirms."""
+    """Look for placeholders, and empty the cells of those that a person confirms. A source table
+    then gets a clean table, which is a copy."""
     max_quarantined: Tolerance | None = None
-    """Default 20%, once the table has more than 100 rows."""
+    """Publishing is refused if more rows would be quarantined: `50` or `5%`. Held rows do not
+    count. Default 20%, once the table has more than 100 rows."""
     columns: dict[str, Annotated[Column, BeforeValidator(lambda given: given or {})]] = {}
+    """Settings by column; a column that is not listed passes through. A name matches the source's
+    header regardless of case, edge spaces, and spaces in place of underscores. The published table
+    uses the spelling given here."""
     checks: OneOrMore[AnyCheck] = []
+    """The checks of the table."""
     views: dict[Identifier, View] = {}
-    """Named queries over the published table."""
+    """Queries over the published table, by name. Each becomes a warehouse view and an asset, and
+    may read the views listed before it. A view is replaced only when its query or the columns that
+    it reads change, and dropped when it leaves the file."""
 
     _file: YamlFile = PrivateAttr()
     _upstream: Sequence[Upstream] = PrivateAttr(())

@@ -133,8 +133,10 @@ class ProjectFile(Settings):
     target: str | None = None
     """The default target; `--target` and `DQ_TARGET` override it."""
     targets: dict[str, Any] = Field(min_length=1)
+    """The places where the pipelines can run, by name."""
     checks: dict[str, dict[str, Any]] = {}
-    """Checks that any pipeline can list by name: each has a `condition` or a `query`."""
+    """Checks that any pipeline can list by name: each has a `condition` or a `query`. A pipeline's
+    options override those given here, and the SQL is read in the pipeline's `dialect`."""
     plugins: OneOrMore[str] = []
     """Python modules, beside this file or installed, that add checks and model types."""
 

@@ -28,17 +28,21 @@ Severity = Literal["warn", "fail"]
 
 class Destination(Settings):
     url: SecretStr | None = None
-    """An Apprise URL. Without one, messages go to the log."""
+    """An Apprise URL. Without one, messages go to the log. dq keeps it out of logs, errors and
+    Dagster's storage."""
     name: str = ""
-    """Stands for it in logs, and keeps its incidents when the URL changes. Default: the scheme."""
+    """Identifies it in logs and in its stored incidents. Set it before you reorder or remove
+    destinations of one scheme. Default: the scheme, as in `slack` and `slack-2`."""
     severity: Severity = "warn"
-    """The least that it hears of."""
+    """`warn` sends warnings and failures, and `fail` only failures."""
     pipelines: OneOrMore[str] = []
-    """Default: all."""
+    """The pipelines whose alerts it gets. If it lists `orders` and no pipeline has that name, a
+    file `orders.yaml` counts as broken. Default: all."""
     cooldown: Duration = timedelta(hours=24)
     """How long an open incident stays silent, unless it gets worse."""
     row_data: bool = False
-    """Include failing rows, and errors that may quote cells."""
+    """Include up to five failing rows for each check, the values of a cause, and errors that may
+    quote cells."""
 
     @field_validator("url")
     @classmethod
@@ -88,7 +92,10 @@ def _review_store() -> Any:
 
 class Review(Settings):
     url: SecretStr | None = Field(default_factory=_review_store, validate_default=True)
-    """A PostgreSQL database for the review store. Default: a SQLite file in `.dq/`."""
+    """A PostgreSQL database for the review store, with the extra `postgres`. Each target gets a
+    schema there, so give each project its own database. The password may be in
+    `DQ_REVIEW_STORE_PASSWORD`. After a switch, the next run copies what still waits in the SQLite
+    file. Default: `DQ_REVIEW_STORE`, or else `.dq/review-<target>.sqlite`."""
 
     @model_validator(mode="after")
     def _is_postgresql(self) -> Self:
@@ -99,23 +106,36 @@ class Review(Settings):
 
 class Target(Settings):
     warehouse: Annotated[WarehouseSettings, PlainValidator(WAREHOUSES.read)]
+    """Where the tables are, and where the SQL runs."""
     filler: OneOrMore[AnyModel] = Field([BuiltinSettings(type="builtin")], min_length=1)
-    """Cheapest first: what one leaves open, or the judge rejects, goes to the next."""
+    """The model that proposes values, or a list with the cheapest first: what one leaves open, or
+    the judge rejects, goes to the next. Default `builtin`."""
     judge: OneOrMore[AnyModel] = Field([BuiltinSettings(type="builtin")], min_length=1)
-    """All must accept. Cheapest first: what one rejects, the next is not asked about."""
+    """The model that accepts or rejects them, or a list with the cheapest first: all must accept,
+    and the lowest score counts. A language or embedding model cannot be both filler and judge.
+    Default `builtin`."""
     trulens: TruLens | None = None
-    """Where to record each verdict, for TruLens's dashboard."""
+    """Where to record each verdict, for TruLens's dashboard. The app is `<pipeline>.<column>`, its
+    version is the judge, and the metric "Judge score" has the score and the reason. If the database
+    cannot be written, the run warns and the next run catches up. Only `dq erase` deletes from
+    it."""
     review: Review = Field(default_factory=Review)
+    """Where the review page keeps its items and decisions."""
     alerts: Annotated[OneOrMore[Destination], AfterValidator(with_names)] = []
-    """With none, alerts go to the log."""
+    """The destinations of alerts. With none, alerts go to the log."""
     dagster_url: str = Field(default_factory=_served_url, pattern=r"^https?://\S+$")
-    """Where people open Dagster's UI, for the links in alerts."""
+    """Where people open Dagster's UI, for the links in alerts. Default: `http://localhost:3000`, or
+    the port of `dq ui`."""
     alert_interval: Duration = timedelta(seconds=30)
-    """How often finished runs are read, and a destination that is down is tried again."""
+    """How often finished runs are read, and a destination that is down is tried again. Dagster's
+    daemon ticks at most every 5 seconds."""
     heartbeat: SecretStr | None = None
-    """A URL that each tick of the alert sensor calls, so that a monitor notices its silence."""
+    """A URL that each tick of the alert sensor calls with GET, so that a monitor notices its
+    silence. The calls also stop while `dq.yaml` does not load, but not while a destination is
+    down."""
     overdue_after: Duration = timedelta(hours=1)
-    """A scheduled pipeline has stopped if no run has finished this long after one was due."""
+    """A scheduled pipeline has stopped if no run has finished this long after one was due. Set it
+    above the time of your longest run."""
 
     @property
     def chat_model(self) -> ModelSettings | None:

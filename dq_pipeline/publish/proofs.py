@@ -51,7 +51,10 @@ def _published(scope: Scope) -> PublishedContext:
 
 
 class RowBalance(Check):
-    """No row is lost: loaded = published + quarantined + duplicates + superseded + erased."""
+    """No row is lost: loaded = published + quarantined + duplicates + superseded + erased.
+
+    A problem blocks the run.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         balance = _published(scope).balance()
@@ -69,7 +72,10 @@ def describe_withdrawals(guarded: Sequence[Withdrawal]) -> str:
 
 
 class PublishedRowsKept(Check):
-    """No changed type, format or read option, and no upgrade, withdraws a published row."""
+    """No changed type, format or read option, and no upgrade, withdraws a published row.
+
+    A problem blocks the run.
+    """
 
     def conclude(self, scope: Scope, figures: Figures) -> Result:
         context = _published(scope)
@@ -83,7 +89,10 @@ class PublishedRowsKept(Check):
 
 
 class NoUnjudgedValues(RowRule):
-    """Every published model value has a stored verdict of each current judge that accepts it."""
+    """Every published model value has a stored verdict of each current judge that accepts it.
+
+    A problem blocks the run, and so does a value below the certified threshold.
+    """
 
     counted = "model values without an accepting verdict"
     uses_window = False

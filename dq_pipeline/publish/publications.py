@@ -193,13 +193,21 @@ def merged(parts: Iterable[Joinable]) -> list[Joinable]:
 
 
 class PublicationRecord(NamedTuple):
+    """What one publish or erasure did to the published table. A run with nothing new adds none."""
+
     published_at: datetime
+    """When it was committed."""
     run_id: str
+    """The Dagster run."""
     added: int
+    """The number of rows added."""
     withdrawn: int
+    """The number of rows withdrawn."""
     changed: int
+    """The number of rows in which a cell changed."""
     causes: str
-    """JSON with `withdrawals`, `changes` and `columns`."""
+    """JSON with the `withdrawals`, `changes` and `columns` of `dq plan --json`. It quotes no
+    cell."""
 
     @property
     def publication(self) -> Publication:

@@ -22,7 +22,10 @@ class Upstream(NamedTuple):
 
 
 class UpstreamHealthy(Check):
-    """No pipeline whose table this one reads is stopped, or holds a delivery."""
+    """No pipeline whose table this one reads is stopped, or holds a delivery.
+
+    A problem is a warning.
+    """
 
     upstream: list[Upstream]
 

@@ -18,8 +18,9 @@ from dq_pipeline.warehouse.sql import Relation, Sql, identifier
 
 class View(Settings):
     query: str
-    """In it, `this` is the published table."""
+    """A query, in which `this` is the published table. It may stand in place of this section."""
     description: str | None = None
+    """Shown in Dagster."""
 
     @model_validator(mode="before")
     @classmethod

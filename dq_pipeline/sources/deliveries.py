@@ -29,21 +29,38 @@ class LoadEvent(NamedTuple):
     """
 
     position: int
+    """The event's place in the history."""
     file: str
+    """The file's name."""
     status: str
+    """What happened: one of the words above."""
     load_id: str | None
+    """Identifies the delivery's rows, as `_load` in the raw table."""
     content_hash: str | None
+    """The hash of the file's bytes."""
     row_count: int | None
+    """The number of rows in the delivery."""
     header: str | None
+    """The file's column names, as a JSON list."""
     signature: str | None
+    """A fingerprint of the file's state and read options. While it stays the same, the file is not
+    opened again."""
     message: str | None
+    """Why the file failed, or is held."""
     run_id: str
+    """The Dagster run."""
     loaded_at: datetime
+    """When it happened."""
     title_lines: int | None = None
+    """The number of lines skipped as titles."""
     header_lines: int | None = None
+    """The number of lines in the header."""
     row_lines: int | None = None
+    """The number of lines read as rows."""
     unparsed_lines: int | None = None
+    """The number of lines that do not fit the header."""
     empty_lines: int | None = None
+    """The number of empty lines."""
 
 
 class Shrinkage(NamedTuple):

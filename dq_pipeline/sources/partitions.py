@@ -43,15 +43,22 @@ def _local_time(given: Any) -> Any:
 
 class Partitions(Settings):
     every: Literal["hour", "day", "week", "month"]
-    """Weeks start on Monday."""
+    """The length of a partition, in the pipeline's `timezone`, so a day may have 23 or 25 hours.
+    Weeks start on Monday."""
     start: Annotated[datetime, BeforeValidator(_local_time, json_schema_input_type=str)]
-    """The first partition is the one that holds this date."""
+    """A date in the first partition. The partitions run from there to the present, up to 100,000 of
+    them. Earlier rows are published as one slice, `earlier`, which is checked with the first
+    partition."""
     file_name: str | None = None
-    """For files: the end of their path, with the date in `strptime` codes and `*` for any text."""
+    """For files: the end of their path, with `%Y %y %m %b %B %d %j %H %M %S` for the date and `*`
+    for any text. It cannot be used with `mode: snapshot`. Equal files for different partitions are
+    each loaded, and renaming a local file to another date moves its rows."""
     time: Text | None = None
-    """For a table or a query: the column that holds each row's time."""
+    """For a table or a query: the timestamp or date column that holds each row's time. A stored
+    time with no zone is UTC. ISO text works too, in the pipeline's zone, but the engine then reads
+    the whole table."""
     lookback: int = Field(default=1, ge=0, le=MAX_PARTITIONS)
-    """With `time`: how many of the partitions that are over each run reads again."""
+    """With `time`: how many of the latest finished partitions each run reads again."""
 
     @property
     def key_format(self) -> str:

@@ -16,22 +16,34 @@ from dq_pipeline.warehouse.base import table_parts
 
 class SourceSettings(ReadOptions):
     files: OneOrMore[str] = []
-    """Paths or patterns, relative to the pipeline file, or fsspec URLs."""
+    """Paths or patterns, relative to the pipeline file, or fsspec URLs. Buckets need the extra
+    `s3`, `gcs` or `azure`. A pattern never matches a name that starts with `.` or `~$`, or ends in
+    `.tmp`, `.part`, `.partial`, `.filepart` or `.crdownload`."""
     table: str | None = None
     """A table in the warehouse, as `[[database.]schema.]name`."""
     query: str | None = None
-    """A SELECT in the pipeline's `dialect`, read as a `table` is."""
+    """A SELECT in the pipeline's `dialect`, read as a `table` is. It cannot be exported."""
     tables: str | None = None
-    """Tables to monitor, as `[[database.]schema.]pattern`, such as `sales.*`."""
+    """Tables to monitor, as `[[database.]schema.]pattern`, such as `sales.*`. Each run lists up to
+    1,000 tables and views, ignoring case and leaving out those that dq made."""
     exclude: OneOrMore[Text] = []
     """Names or patterns that `tables` leaves out."""
     asset: str | None = None
-    """The key of the Dagster asset that makes the source, with `/` between its parts."""
+    """The key of the Dagster asset that makes the source, with `/` between its parts. That asset
+    becomes the pipeline's upstream and gets the source's checks, which with `partitions` go on
+    `raw_<name>`. The pipeline's job does not materialize it."""
     mode: Literal["replace", "append", "snapshot"] = "replace"
+    """Which deliveries count. `replace`: new content under a known file name supersedes its earlier
+    rows. `append`: all count. `snapshot`: only the last file by name counts, with numbers in order,
+    so `export_10` follows `export_9`."""
     settle: Duration = timedelta(seconds=1)
-    """How long a local file must stay unchanged before it is read."""
+    """How long a file on disk, or on an SFTP, FTP or SMB server, must stay unchanged before it is
+    read; a run waits that long. A file is left for the next run if it changes meanwhile or while it
+    is read, or if a process on the same Linux machine has it open for writing. Raise this for a
+    writer on another machine that pauses."""
     storage_options: dict[str, SecretStr] = {}
-    """For a URL: settings of its fsspec filesystem, such as credentials."""
+    """For a URL: settings of its fsspec filesystem, such as credentials. Without them, a bucket
+    takes its credentials from its usual environment."""
     missing: OneOrMore[Text] = []
     """Texts that become NULL in every column."""
 

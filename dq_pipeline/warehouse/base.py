@@ -81,10 +81,14 @@ class Patch(NamedTuple):
 
 class WarehouseSettings(Settings):
     type: str
+    """The engine: one of those below."""
     wait: Duration = "1h"  # type: ignore[assignment]
-    """How long a run queues behind another before it gives up."""
+    """How long a run or a command queues for its pipeline, or for the DuckDB file, before it gives
+    up."""
     retries: int = Field(default=3, ge=0, le=6)
-    """How often a step is tried again after a passing fault."""
+    """How often a step is tried again after a passing fault, such as a lost connection or a rate
+    limit. The first pause is 2 seconds, and each later one four times as long. Failed checks,
+    unreadable files, refused SQL and a `wait` that has run out are not retried."""
 
     model_config = {"validate_default": True}
     is_a_file: ClassVar[bool] = False

@@ -149,10 +149,13 @@ class BigQuerySettings(WarehouseSettings, name="bigquery"):
     """A BigQuery project. With no key, Application Default Credentials sign in."""
 
     project: str = Field(pattern=r"^[a-z][a-z0-9.:-]*$")
+    """The project that holds the datasets and pays for the jobs."""
     schema_name: str | None = Field(default=None, alias="schema", pattern=r"^[A-Za-z0-9_]+$")
-    """The dataset. Default `dq`."""
+    """The dataset, which is created if it is missing. Its name is case-sensitive. Default `dq`."""
     location: str | None = None
-    """Where jobs run and datasets are created, such as `EU` or `southamerica-east1`."""
+    """Where jobs run and datasets are created, such as `EU` or `southamerica-east1`. It must match
+    that of any source table that is copied, which `dq doctor` checks. Default: `US` for a new
+    dataset."""
     key_file: RelativePath | None = None
     """A service account's JSON key."""
     key_json: SecretStr | None = None
@@ -160,6 +163,7 @@ class BigQuerySettings(WarehouseSettings, name="bigquery"):
     max_bytes_billed: int | None = Field(default=None, gt=0)
     """A statement that would be billed more fails, and costs nothing."""
     statement_timeout: Duration = "1h"  # type: ignore[assignment]
+    """BigQuery stops a job after this long."""
     endpoint: str | None = Field(default=None, pattern=r"^https?://[^@\s]+$")
     """An emulator's address. No credentials are sent to it."""
 

@@ -58,8 +58,9 @@ class DuckDBSettings(WarehouseSettings, name="duckdb"):
     """A DuckDB file."""
 
     path: RelativePath
+    """The database file."""
     schema_name: str | None = Field(default=None, alias="schema")
-    """Default `main`."""
+    """The schema of dq's tables. Default `main`."""
     memory_limit: str = "2GB"
     """Beyond this, DuckDB works on disk."""
 

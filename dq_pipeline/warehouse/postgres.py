@@ -170,13 +170,16 @@ class PostgresSettings(WarehouseSettings, name="postgres"):
     """A PostgreSQL database."""
 
     url: SecretStr
-    """Such as `postgresql://dq:${PASSWORD}@db.internal/analytics`."""
+    """A libpq URL, such as `postgresql://dq@db.internal/shop?sslmode=verify-full`. The password
+    comes from `PGPASSWORD`, `~/.pgpass` or the URL. In the URL, write `@ / ? # %` as `%40 %2F %3F
+    %23 %25`."""
     schema_name: str | None = Field(default=None, alias="schema")
-    """Default `dq`."""
+    """The schema of dq's tables, which is created if it is missing. Default `dq`."""
     timeout: Duration = "1h"  # type: ignore[assignment]
     """The longest that one statement may run."""
     work_mem: str = Field(default="64MB", pattern=r"^[0-9]+ ?[kMG]B$")
-    """The memory of one sort. A hash table may take eight times as much."""
+    """The memory of one sort. A hash table may take eight times as much. `references` is slow once
+    the other table's keys outgrow that, so raise it for tens of millions of keys."""
 
     longest_table_name = postgres_sql.LONGEST_NAME
 

@@ -130,30 +130,44 @@ _SIGN_INS = ("private_key_file", "private_key", "access_token", "token", "passwo
 
 
 class SnowflakeSettings(WarehouseSettings, name="snowflake"):
-    """A Snowflake database. Give one way to sign in."""
+    """A Snowflake database. Give one way to sign in.
+
+    Dagster's resource page shows only the account and the database.
+    """
 
     account: str
+    """The account identifier."""
     user: str
+    """The user that dq signs in as."""
     database: str
+    """The database of dq's tables."""
     schema_name: str | None = Field(default=None, alias="schema")
-    """Default `DQ`."""
+    """The schema of dq's tables, which is created if it is missing. Default `DQ`."""
     warehouse: str | None = None
+    """The virtual warehouse that runs the SQL. Default: the user's."""
     role: str | None = None
+    """The role that dq takes. Default: the user's."""
     private_key_file: RelativePath | None = None
+    """The file of a private key, for key-pair sign-in."""
     private_key: SecretStr | None = None
-    """PEM text, or its base64."""
+    """That key itself, as PEM text or its base64."""
     private_key_password: SecretStr | None = None
+    """The key's password, if it has one."""
     access_token: SecretStr | None = None
     """A programmatic access token."""
     token: SecretStr | None = None
-    """An OAuth access token."""
+    """An OAuth access token. It lasts about ten minutes, which is enough for one run but not for a
+    schedule."""
     password: SecretStr | None = None
+    """The user's password. Snowflake is ending sign-in by password alone."""
     timeout: Duration = "1h"  # type: ignore[assignment]
     """The longest that one statement may run."""
     host: str | None = None
     """With `port` and `protocol`: for a private link, a proxy or a stand-in."""
     port: int | None = None
+    """The port of `host`."""
     protocol: Literal["https", "http"] | None = None
+    """The protocol of `host`."""
 
     resource_class = "SnowflakeResource"
 

@@ -1,14 +1,13 @@
-"""What is generated: the JSON Schemas, the reference page and an example's times."""
+"""What is generated: the JSON Schemas and an example's times."""
 
 import json
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from dq_pipeline.project.reference import pipeline_schema, project_schema, reference_page
+from dq_pipeline.project.reference import pipeline_schema, project_schema
 from dq_pipeline.project.scaffold import example_names, write_project
 
 
@@ -60,11 +59,6 @@ def test_the_schema_knows_the_checks_that_a_project_names(bench):
     text = "name: t\nsource: {files: a.csv}\nchecks: [mine]"
     assert is_valid(bench.dq("schema", "pipeline").stdout, text)
     assert not is_valid(pipeline_schema(), text)
-
-
-def test_the_check_reference_is_current():
-    page = Path(__file__).parents[2] / "docs" / "check-reference.md"
-    assert page.read_text("utf-8") == reference_page(), "Run `make docs`."
 
 
 def test_the_times_of_the_sensors_example_follow_the_clock(tmp_path):

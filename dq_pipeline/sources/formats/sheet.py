@@ -17,23 +17,34 @@ from dq_pipeline.config.settings import Settings, Text, mistake
 
 class ReadOptions(Settings):
     encoding: str = "utf-8"
-    """The text encoding, such as `cp1252` or `utf-16`."""
+    """Any Python encoding, such as `cp1252` or `utf-16`. dq never guesses it, and refuses a UTF-8
+    file if you name a code page. UTF-8 may have a byte-order mark."""
     delimiter: str | None = None
-    """One character, or `tab`. Default: the comma, semicolon, tab or pipe that fits the file."""
+    """One punctuation mark, or `tab`. For a single column whose values hold bare commas, name a
+    mark that the file lacks. Default: that of a `sep=` line, or else the comma, semicolon, tab or
+    pipe that splits the first 200 rows best."""
     header: bool = True
     """False if no row names the columns. The rows then start at `header_line`."""
     names: list[Text] = []
-    """With `header: false`: the columns' names. Default: `column_1`, `column_2` and so on."""
+    """With `header: false`: the columns' names. Default: `column_1`, `column_2` and so on. Quoted
+    row names that the header lacks, as R writes them, become `column_1`; unquoted ones need
+    `names`."""
     header_line: int | None = Field(default=None, ge=1, le=1000)
-    """The line or sheet row that names the columns. Default: the first below any titles."""
+    """The line or sheet row that names the columns. Default: the first below any titles. dq asks
+    for it if the titles could be data, or the header has a number or a date other than a year. In a
+    file of one column, a title with no empty line below it needs this setting."""
     header_rows: int | None = Field(default=None, ge=1, le=5)
-    """The rows whose names are joined. Default: one, or those that merged cells group."""
+    """The rows whose names are joined, as in `Sales Units`. Without merged cells, a name in an
+    upper row covers the columns up to the next name. `1` says that a first row which looks like
+    units or labels is data. Default: one, or those that merged cells group."""
     sheet: Text | None = None
-    """The sheet of a workbook that has several."""
+    """The sheet of a workbook that has several. Default: the only visible sheet with data."""
     quotes: bool = True
     """False if a double quote is an ordinary character."""
     multiline: bool = False
-    """Trust a quoted cell that spans lines even when each of them looks like a row."""
+    """Trust a quoted cell that spans lines even when each of them looks like a row. Otherwise its
+    quotes count as stray: its first and last lines are unparsed, and those between are rows. In a
+    file of one column, every cell that spans lines needs this setting."""
 
     @model_validator(mode="after")
     def _names_come_from_one_place(self) -> Self:

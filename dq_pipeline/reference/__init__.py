@@ -1,0 +1,1 @@
+"""Writes docs/reference from the descriptions in the code."""
