@@ -1,6 +1,7 @@
 """What one more file, or one decision, costs after a short and a long history.
 
-    python benchmarks/incremental.py [--rows 500000 5000000] [--files 300 3000]
+    python benchmarks/incremental.py [--rows 500000 5000000] [--shapes plain messy]
+        [--files 300 3000]
 
 Each contender is a process of its own, on a copy of the same warehouse, and the best of three
 counts. Rows scanned and written come from DuckDB's profiler, in a further run.
@@ -12,6 +13,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,6 +36,24 @@ columns:
   amount: {type: decimal, checks: [non_negative: {quarantine: true}]}
   placed: {type: date, checks: [not_null]}
 """
+CITIES = [
+    *("Campinas", "Curitiba", "Salvador", "Fortaleza", "Londrina", "Sorocaba"),
+    *("Joinville", "Teresina", "Piracicaba", "Blumenau", "Jaboatao"),
+]
+MESSY_PIPELINE = f"""
+name: orders
+source: {{files: "../incoming/*.csv"}}
+key: id
+columns:
+  id: {{checks: [unique, not_null]}}
+  city: {{values: {CITIES}, standardize: true, checks: [accepted_values: {{warn: 0}}]}}
+  amount: {{type: decimal, checks: [non_negative: {{quarantine: true}}]}}
+  placed: {{type: date, checks: [not_null]}}
+  items: {{type: integer, checks: [non_negative]}}
+  channel: {{values: [web, app, shop], checks: [accepted_values]}}
+  is_gift: {{type: boolean}}
+  updated: {{type: timestamp, checks: [not_null]}}
+"""
 
 
 def write_file(folder: Path, first: int, rows: int) -> None:
@@ -50,17 +70,41 @@ def write_file(folder: Path, first: int, rows: int) -> None:
     os.utime(path, (0, 0))  # A fresh file would be given time to settle.
 
 
-def new_project(folder: Path) -> None:
+def write_messy_file(folder: Path, first: int, rows: int) -> None:
+    """A quarter of the cities have a letter changed, or lost. The key is text, in no order."""
+    path = folder / "incoming" / f"{first:09}.csv"
+    duckdb.sql(
+        f"""SELECT SUBSTRING(MD5(CAST(n AS TEXT)), 1, 16) AS id,
+          CASE WHEN n = 7 THEN 'the capital' WHEN n % 4 = 1 THEN
+            LEFT(meant, place) || ['', 'a', 'e', 'i', 'r', 's', 'x'][1 + n % 7]
+              || SUBSTRING(meant, place + 2)
+            ELSE meant END AS city,
+          CASE WHEN n % 1000 = 2 THEN -1 ELSE n % 9973 END * 0.25 AS amount,
+          DATE '2026-01-01' + CAST(n % 365 AS INT) AS placed, n % 13 AS items,
+          ['web', 'app', 'shop'][1 + n % 3] AS channel, n % 2 = 0 AS is_gift,
+          'C' || n % 50021 AS customer, TIMESTAMP '2026-01-01' + TO_SECONDS(n) AS updated,
+          MD5(CAST(-n AS TEXT)) AS note
+        FROM (SELECT n, {CITIES}[1 + n % {len(CITIES)}] AS meant,
+          1 + CAST(HASH(n) % 6 AS INT) AS place
+          FROM range({first}, {first + rows}) AS numbers(n))"""
+    ).write_csv(str(path))
+    os.utime(path, (0, 0))
+
+
+SHAPES = {"plain": (PIPELINE, write_file), "messy": (MESSY_PIPELINE, write_messy_file)}
+
+
+def new_project(folder: Path, pipeline: str = PIPELINE) -> None:
     for name in ("pipelines", "incoming"):
         (folder / name).mkdir(parents=True)
     (folder / "dq.yaml").write_text(PROJECT)
-    (folder / "pipelines/orders.yaml").write_text(PIPELINE)
+    (folder / "pipelines/orders.yaml").write_text(pipeline)
 
 
 def decide(folder: Path) -> None:
     with open_reviews(Project.load(folder), write=True) as reviews:
-        [item] = reviews.items("queue")
-        reviews.decide(item.item_id, "correct", "Recife", "the benchmark")
+        [item] = (item for item in reviews.items("queue") if item.input_text == "the capital")
+        reviews.decide(item.item_id, "correct", "Salvador", "the benchmark")
 
 
 def contest(
@@ -88,19 +132,22 @@ def contest(
     return cpu
 
 
-def after_history(rows: int) -> tuple[float, float]:
+def after_history(shape: str, rows: int) -> tuple[float, float]:
+    pipeline, write = SHAPES[shape]
     with TemporaryDirectory(prefix="dq-benchmark-") as name:
-        new_project(folder := Path(name, "project"))
+        new_project(folder := Path(name, "project"), pipeline)
         for first in range(0, rows, FILE_ROWS):
-            write_file(folder, first, min(FILE_ROWS, rows - first))
+            write(folder, first, min(FILE_ROWS, rows - first))
         run, script = (DQ, "run", "--project", folder), ("incremental_by_hand.py", folder)
-        print(f"after {rows:,} rows\n  first load, script  {measure(sys.executable, *script)}")
-        print(f"  first load, dq run  {measure(*run)}", flush=True)
-        write_file(folder, rows, NEW_ROWS)
-        contest("one file, script", folder, ["by_hand.duckdb"], lambda: None, *script)
+        print(f"{shape}, after {rows:,} rows\n  first load, dq run  {measure(*run)}", flush=True)
+        if shape == "plain":
+            print(f"  first load, script  {measure(sys.executable, *script)}")
+        write(folder, rows, NEW_ROWS)
         stored = ["warehouse.duckdb", ".dq"]
         file = contest("one file, dq run", folder, stored, lambda: None, *run)
-        verify(folder)
+        if shape == "plain":
+            contest("one file, script", folder, ["by_hand.duckdb"], lambda: None, *script)
+            verify(folder)
         return file, contest("one decision, dq run", folder, stored, lambda: decide(folder), *run)
 
 
@@ -131,14 +178,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="*", default=[500_000, 5_000_000])
     parser.add_argument("--files", type=int, nargs="*", default=[300, 3_000])
+    parser.add_argument("--shapes", nargs="*", choices=list(SHAPES), default=list(SHAPES))
     options = parser.parse_args()
     for trial, sizes, names in (
-        (after_history, options.rows, ("one file", "one decision")),
+        *(
+            (partial(after_history, shape), options.rows, ("one file", "one decision"))
+            for shape in options.shapes
+        ),
         (many_files, options.files, ("first run", "rerun")),
     ):
-        if costs := [trial(size) for size in sizes]:
-            for name, small, large in zip(names, costs[0], costs[-1], strict=True):
-                print(f"{name}: {large / small:.2f} times the CPU", flush=True)
+        costs = [trial(size) for size in sizes]
+        for size, larger in zip(sizes[1:], costs[1:], strict=True):
+            for name, small, large in zip(names, costs[0], larger, strict=True):
+                print(f"{name}, at {size:,}: {large / small:.2f} times the CPU", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from dq_pipeline.erase.erasure import Erasure, erase_rows
 from dq_pipeline.erase.redaction import Redaction
 from dq_pipeline.erase.rows import files_that_quote, find_rows, key_to_erase, out_of_reach
 from dq_pipeline.orchestration.erase import erase_from_instances
-from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.builders import cleaner_of

@@ -12,7 +12,7 @@ from dq_pipeline.cli.terminal import (
 )
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.orchestration.definitions import define
-from dq_pipeline.orchestration.run import current_statuses
+from dq_pipeline.orchestration.records import current_statuses
 from dq_pipeline.project.project import Project
 from dq_pipeline.report.ci import write_output
 from dq_pipeline.report.page import page, sections

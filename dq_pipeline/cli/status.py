@@ -12,7 +12,7 @@ from dq_pipeline.cli.terminal import (
     say,
 )
 from dq_pipeline.orchestration.definitions import define
-from dq_pipeline.orchestration.run import current_statuses
+from dq_pipeline.orchestration.records import current_statuses
 from dq_pipeline.project.project import Project
 
 _PROBLEMS_SHOWN = 10

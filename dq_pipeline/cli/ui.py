@@ -9,7 +9,7 @@ import click
 from dq_pipeline.cli.terminal import (
     project_options,
 )
-from dq_pipeline.orchestration.run import dagster_home
+from dq_pipeline.orchestration.instance import dagster_home
 from dq_pipeline.project.project import Project
 
 

@@ -41,7 +41,7 @@ def vacuum(file: Path | str) -> None:
 
 
 class Redactor(Protocol):
-    """The part of `tools.erase.redaction.Redaction` that is needed here."""
+    """The part of `Redaction` that is needed here."""
 
     def is_theirs(self, text: str) -> bool: ...
     def is_surely_theirs(self, text: str) -> bool: ...

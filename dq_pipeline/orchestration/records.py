@@ -3,7 +3,8 @@
 A record is an observation of the asset `dq_records`, whose partition names it. The latest counts.
 """
 
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar, get_args
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 
 from dq_pipeline.alerts.health import FILE, LOCATION, Health
 from dq_pipeline.alerts.status import PipelineStatus, State
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline.orchestration.keys import Keys, job_name
 from dq_pipeline.orchestration.overlap import is_on_target
 from dq_pipeline.project.project import Project, text_version
@@ -138,6 +140,14 @@ class EventLogRecords:
     def _latest(self, name: str) -> dg.EventLogRecord | None:
         wanted = dg.AssetRecordsFilter(RECORDS.key, [self._partition(name)])
         return next(iter(self.instance.fetch_observations(wanted, limit=1).records), None)
+
+
+def current_statuses(project: Project, names: Sequence[str]) -> list[PipelineStatus]:
+    """Return the status of the named pipelines, broken or not, or else of all."""
+    project.select([name for name in names if name not in project.broken])
+    with open_instance(project) as instance:
+        every = EventLogRecords(instance, project).statuses(time.time())
+    return [status for status in every if not names or status.pipeline in names]
 
 
 def _health_name(pipeline: str) -> str:

@@ -1,21 +1,17 @@
-"""Running pipelines through Dagster in this process, and where Dagster keeps its state."""
+"""Running pipelines through Dagster in this process."""
 
 import logging
-import os
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from uuid import uuid4
 
 import dagster as dg
-from filelock import FileLock
 from sqlalchemy.exc import OperationalError
 
-from dq_pipeline.alerts.status import PipelineStatus
-from dq_pipeline.config.errors import ConfigError, DqError
+from dq_pipeline.config.errors import DqError
 from dq_pipeline.orchestration.definitions import project_definitions
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline.orchestration.keys import job_name
-from dq_pipeline.orchestration.overlap import QUEUE_TAG
 from dq_pipeline.orchestration.overview import overview
 from dq_pipeline.orchestration.partitions import Tags, single_partition, tags_of_runs
 from dq_pipeline.orchestration.records import COMMAND_TAG, EventLogRecords, tells_of_interruption
@@ -27,39 +23,6 @@ from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, HOLDS_SHOWN, RunReport, 
 from dq_pipeline.run.session import reading
 from dq_pipeline.run.stages import held_partitions
 
-# "nux" is the newsletter form that covers the UI on a first visit.
-_SETTINGS = f"""\
-telemetry:
-  enabled: false
-nux:
-  enabled: false
-concurrency:
-  runs:
-    tag_concurrency_limits:
-      - {{key: {QUEUE_TAG}, value: {{applyLimitPerUniqueValue: true}}, limit: 1}}
-"""
-
-
-def dagster_home(project: Project) -> Path:
-    if chosen := os.environ.get("DAGSTER_HOME"):
-        home = Path(chosen).expanduser().resolve()
-        if not home.is_dir():
-            raise ConfigError(f"DAGSTER_HOME is {home}, which is not a folder.")
-        return home
-    settings = project.state_folder / "dagster.yaml"
-    if not settings.exists():
-        settings.parent.mkdir(exist_ok=True)
-        settings.write_text(_SETTINGS, encoding="utf-8")
-    return project.state_folder
-
-
-# Dagster's capture of output would hide the terminal from the progress bars.
-_UNCAPTURED = {
-    "compute_logs": {
-        "module": "dagster._core.storage.noop_compute_log_manager",
-        "class": "NoOpComputeLogManager",
-    }
-}
 _INTERRUPTED = "Interrupted. No table is half-written, and the next run goes on from here."
 _INTERRUPTS = ("DagsterExecutionInterruptedError", "KeyboardInterrupt")
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -68,22 +31,6 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 logging.getLogger("dagster._core.execution.plan.active").addFilter(
     lambda record: "emitted no result" not in record.getMessage()
 )
-
-
-def open_instance(project: Project) -> dg.DagsterInstance:
-    home = dagster_home(project)
-    # Two first runs would otherwise both try to create Dagster's tables.
-    with FileLock(home / "dq.lock"):
-        # Despite its name, `local_temp` keeps its data in a given folder, and reads dagster.yaml.
-        return dg.DagsterInstance.local_temp(str(home), _UNCAPTURED)
-
-
-def current_statuses(project: Project, names: Sequence[str]) -> list[PipelineStatus]:
-    """Return the status of the named pipelines, broken or not, or else of all."""
-    project.select([name for name in names if name not in project.broken])
-    with open_instance(project) as instance:
-        every = EventLogRecords(instance, project).statuses(time.time())
-    return [status for status in every if not names or status.pipeline in names]
 
 
 def run_pipelines(

@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline_tests.alerts.receivers import Http, Smtp, receiving
 from dq_pipeline_tests.alerts.watched import PASS, RULES, Watched
 

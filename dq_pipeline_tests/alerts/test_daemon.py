@@ -12,7 +12,7 @@ import pytest
 import requests
 
 from dq_pipeline import load_definitions
-from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline_tests.alerts.dagster_process import running
 from dq_pipeline_tests.alerts.receivers import Http, changes, open_alerts, receiving
 from dq_pipeline_tests.alerts.watched import FAIL, PASS, WARN, Watched, rows

@@ -12,7 +12,7 @@ import pytest
 from apprise.plugins.pagerduty import PAGERDUTY_API_LOOKUP
 
 from dq_pipeline import load_definitions
-from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline.project.project import Project
 from dq_pipeline_tests.alerts.receivers import Http, open_alerts, receiving
 from dq_pipeline_tests.alerts.watched import Watched

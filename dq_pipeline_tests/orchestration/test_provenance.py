@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from dq_pipeline.orchestration.definitions import project_definitions
-from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.orchestration.instance import open_instance
 
 SETTINGS = """
     columns:

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline.orchestration.records import EventLogRecords
 from dq_pipeline.orchestration.retention import delete_old_runs
-from dq_pipeline.orchestration.run import open_instance
 
 pytestmark = pytest.mark.slow
 

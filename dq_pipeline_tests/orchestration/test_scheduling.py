@@ -10,7 +10,7 @@ import yaml
 
 from dq_pipeline import load_definitions
 from dq_pipeline.orchestration import overlap
-from dq_pipeline.orchestration.run import dagster_home
+from dq_pipeline.orchestration.instance import dagster_home
 from dq_pipeline.project.schedule import longest_gap
 from dq_pipeline.warehouse.base import WarehouseUnavailable
 from dq_pipeline.warehouse.duckdb import DuckDB

@@ -6,7 +6,7 @@ import dagster as dg
 import pytest
 
 from dq_pipeline.clean import reader
-from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline_tests.conformance.test_plan import figures, last_publication, plan
 from dq_pipeline_tests.workbench import finding

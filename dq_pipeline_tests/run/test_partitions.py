@@ -7,8 +7,8 @@ import dagster as dg
 import pytest
 
 from dq_pipeline.orchestration.definitions import project_definitions
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline.orchestration.partitions import asked_for, partitions_of
-from dq_pipeline.orchestration.run import open_instance
 from dq_pipeline.sources.partitions import Calendar, Partitions
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline_tests.workbench import finding

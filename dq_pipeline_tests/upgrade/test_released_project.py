@@ -10,7 +10,7 @@ import pytest
 from dq_pipeline.checks.base import CHECKS
 from dq_pipeline.models.base import MODELS, Task
 from dq_pipeline.orchestration.alert_sensors import tick
-from dq_pipeline.orchestration.run import open_instance
+from dq_pipeline.orchestration.instance import open_instance
 from dq_pipeline.review.service import open_reviews
 from dq_pipeline_tests import scripted_models  # noqa: F401
 from dq_pipeline_tests.upgrade.test_stored_format import unpacked
