@@ -1,7 +1,8 @@
 """Standardizing and filling with the `builtin` models, each beside a baseline.
 
-    python benchmarks/repair.py DATA [sellers] [imputation] [provinces] [spellings] [blanks]
+    python benchmarks/repair.py DATA [PART…]
 
+The parts are sellers, unlisted, imputation, provinces, spellings and blanks.
 DATA holds sellers/ (sellers.csv, municipalities.csv, answers.csv) and imputation/
 (restaurants.csv, products.csv).
 """
@@ -17,10 +18,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
+import pycountry
 from load import DQ, measure
 from rapidfuzz import fuzz, process
 from typing_errors import NONSENSE, mistyped, provinces, write_customers
 
+from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.repairs.distance import Speller
 from dq_pipeline.config.names import fold
 from dq_pipeline.orchestration.run import run_pipelines
 from dq_pipeline.project.project import Project
@@ -103,8 +107,41 @@ def sellers(data: Path, folder: Path) -> None:
         print(f"sellers: {len(ours)} {title}")
         report("most alike", list(baseline.values()))
         report("dq", list(ours.values()))
-    unlisted = [row[:3] for row in found if row[3] != "source" and row[0] not in answers]
-    print(f"  changed, with no answer to compare: {unlisted}")
+    unanswered = [row[:3] for row in found if row[3] != "source" and row[0] not in answers]
+    print(f"  changed, with no answer to compare: {unanswered}")
+
+
+def unlisted(data: Path, _: Path) -> None:
+    """Real names that the list lacks must stay, while misspellings of listed ones are mended."""
+    states = by_state(data)
+    names = sorted(states)
+    for title, chosen in (("development", names[1::2]), ("held-out", names[::2])):
+        towns = [(name, state) for state in chosen for name in states[state]]
+        _leave_out(f"municipalities of the {title} states, within state", towns)
+        _leave_out("the same, as one list", [(name, "") for name, _ in towns])
+    _leave_out("ISO 639-3 languages", [(language.name, "") for language in pycountry.languages])
+
+
+def _leave_out(title: str, entries: list[tuple[str, str]]) -> None:
+    """Each tenth of the entries is left out in turn, and as many of the others are mistyped."""
+    chance = random.Random(0)
+    entries = chance.sample(entries, len(entries))
+    real, misspelt = [], []
+    for part in range(10):
+        listed = [entry for at, entry in enumerate(entries) if at % 10 != part]
+        reference = Reference(listed, {}, "state" if entries[0][1] else None)
+        speller, left_out = Speller(reference), entries[part::10]
+        slips = chance.sample([entry for entry in listed if entry[0][2:]], len(left_out))
+        texts = [(name, group, None) for name, group in left_out]
+        texts += [(mistyped(name, chance), group, name) for name, group in slips]
+        for text, group, truth in texts:
+            if reference.match(text, group) not in reference.allowed(group):
+                match = speller.resolve(text, group)
+                (misspelt if truth else real).append((match and match.value, truth))
+    print(title)
+    changed = sum(found is not None for found, _ in real)
+    print(f"  of {len(real):,} real names that are not listed, {changed:,} are changed")
+    report("misspellings", misspelt)
 
 
 def imputation(data: Path, folder: Path) -> None:
@@ -205,7 +242,7 @@ def blanks(_: Path, folder: Path) -> None:
 
 def main() -> None:
     # A child's peak memory starts from its parent's, so those that measure it come first.
-    parts = {"blanks": blanks, "spellings": spellings, "sellers": sellers}
+    parts = {"blanks": blanks, "spellings": spellings, "sellers": sellers, "unlisted": unlisted}
     parts |= {"imputation": imputation, "provinces": province_example}
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(parts):
         sys.exit(__doc__)

@@ -67,6 +67,43 @@ def test_a_text_with_a_meaning_of_its_own_is_left_for_review(typed, listed):
     assert (reference.match(typed), Speller(reference).resolve(typed, "")) == (None, None)
 
 
+STEMS = ("Ash", "Brad", "Whit", "Stan", "Hal", "Wal", "Hor", "Nor", "Mor", "Bur", "Hol", "Wel")
+VILLAGES = [stem + end for stem in STEMS for end in ("ford", "wick", "stead", "stow", "combe")]
+
+
+def test_a_name_that_is_built_like_the_listed_ones_goes_to_review(bench):
+    listed = [name for name in VILLAGES if name != "Holwick"]
+    bench.pipeline(
+        f"columns: {{town: {{values: {listed}, standardize: true}}}}",
+        "id,town\n1,Holwick\n2,Halwcik\n3,Bradfrd\n",
+    )
+    bench.run()
+    mended = [("Halwick", "matched"), ("Bradford", "matched")]
+    assert published(bench) == [("Holwick", "source"), *mended]
+    assert bench.sql("SELECT input_text FROM review_queue") == [("Holwick",)]
+
+
+def test_no_name_that_is_left_out_of_a_crowded_list_becomes_its_neighbour():
+    for name in VILLAGES:
+        others = Reference([(other, None) for other in VILLAGES if other != name], {})
+        assert Speller(others).resolve(name, "") is None, name
+
+
+@pytest.mark.parametrize(
+    ("values", "word", "typo"),
+    [
+        (["Casado", "Soltero", "Viudo"], "Cansado", "Casdao"),
+        (["Poisson", "Viande", "Légume"], "Poison", "Poissno"),
+        (["Bestellt", "Geliefert", "Storniert"], "Bestelle", "Bestlelt"),
+        (["Comprimento", "Largura", "Altura"], "Cumprimento", "Comprimetno"),
+    ],
+)
+def test_a_word_of_the_lists_own_language_is_no_typo(values, word, typo):
+    speller = Speller(Reference([(value, None) for value in values], {}))
+    assert speller.resolve(word, "") is None
+    assert speller.resolve(typo, "").value == values[0]
+
+
 def test_a_spelling_is_no_typo_while_it_is_about_as_common_as_its_neighbour(bench):
     def deliver(name, town, rows):
         bench.write(f"in/{name}.csv", "id,town\n" + f"{name},{town}\n" * rows)

@@ -12,24 +12,16 @@ from typing import NamedTuple
 import pycountry
 from rapidfuzz import process
 from rapidfuzz.distance import OSA
-from spellchecker import SpellChecker
 
 from dq_pipeline.clean.reference import Reference
+from dq_pipeline.clean.repairs.likelihood import NameModel
+from dq_pipeline.clean.repairs.vocabulary import foreign_vocabulary, is_everyday_word, is_word
 from dq_pipeline.config.names import fold, in_usual_width
 from dq_pipeline.models.base import words
 
 
 def place_key(name: str) -> str:
     return " ".join(words(name))
-
-
-def is_word(word: str) -> bool:
-    return word in _english()
-
-
-def is_everyday_word(word: str) -> bool:
-    """Whether a word is not rare. The word list gives all rare words the same lowest count."""
-    return _english().get(word, 0) > _lowest_count()
 
 
 def is_place(name: str) -> bool:
@@ -73,16 +65,6 @@ def _countries_with(region: str, *, coded: bool = False) -> set[str]:
     codes = {*_regions().get(place_key(region), ())}
     codes |= _region_codes().get(region.upper(), set()) if coded else set()
     return {code.partition("-")[0] for code in codes}
-
-
-@cache
-def _english() -> dict[str, int]:
-    return SpellChecker(language="en").word_frequency.dictionary
-
-
-@cache
-def _lowest_count() -> int:
-    return min(_english().values())
 
 
 @cache
@@ -253,12 +235,22 @@ class Speller:
             return None
         if distance and (not self._is_typo(text, name, distance) or self._is_real(text, name)):
             return None
+        if distance and not self._is_slip(text, name, distance, group):
+            return None
         if not distance and roman_numerals(text) not in ([], roman_numerals(name)):
             return None
         # In a code, punctuation has a meaning too: A/B.
         if _is_code(text) and any(sign not in name for sign in re.sub(r"[\w\s.]", "", text)):
             return None
         return Match(value, distance)
+
+    def _is_slip(self, text: str, name: str, distance: int, group: str) -> bool:
+        choices = len(self._reference.allowed(group))
+        return self._name_model.is_slip(place_key(text), place_key(name), distance, choices)
+
+    @cached_property
+    def _name_model(self) -> NameModel:
+        return NameModel(map(place_key, (*self._reference.values, *self._reference.aliases)))
 
     def _is_real(self, text: str, name: str) -> bool:
         """Whether the text may be meant as written: Iceland is no typo of Ireland."""
@@ -267,15 +259,24 @@ class Speller:
         if is_place(text):
             return not are_one_place(text, name)
         # Words keep their accents here: Jéan is no English word.
-        typed, listed = (
-            re.findall(r"\w+", in_usual_width(spelling).lower()) for spelling in (text, name)
-        )
+        typed, listed = _accented_words(text), _accented_words(name)
         new = [word for word in typed if fold(word) not in words(name)]
+        lost = [word for word in listed if fold(word) not in words(text)]
+        if new and not is_place(name) and self._are_words_of_the_list([*new, *lost]):
+            return True
         if all(map(is_word, listed)) and not is_place(name):
             return all(map(is_word, new))
         # In a place or foreign name, a typo can make a short or rare English word by chance.
-        lost = [word for word in listed if fold(word) not in words(text)]
         return _are_everyday(new) and (_are_everyday(lost) or _are_everyday(typed))
+
+    def _are_words_of_the_list(self, changed: list[str]) -> bool:
+        """Whether all are words of the list's language: Cansado is no typo of Casado."""
+        return all(len(word) > 3 and word in self._vocabulary for word in changed)
+
+    @cached_property
+    def _vocabulary(self) -> Collection[str]:
+        values = self._reference.values
+        return foreign_vocabulary([word for value in values for word in _accented_words(value)])
 
     def _is_typo(self, text: str, listed: str, distance: int) -> bool:
         key, name = _letters(text), _letters(listed)
@@ -317,6 +318,10 @@ class Speller:
 
 def _letters(text: str) -> str:
     return "".join(words(text))
+
+
+def _accented_words(text: str) -> list[str]:
+    return re.findall(r"\w+", in_usual_width(text).lower())
 
 
 def _are_everyday(typed_words: list[str]) -> bool:
