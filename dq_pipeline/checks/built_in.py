@@ -171,7 +171,7 @@ class UnparsedLine(RowRule):
     A problem is a warning.
     """
 
-    counted = "lines that do not fit the header"
+    counted = "totals and lines that do not fit the header"
     uses_window = False
 
     def breaks(self, scope: Scope) -> Sql:

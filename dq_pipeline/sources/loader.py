@@ -380,7 +380,11 @@ class _Loader:
         if load_id in self._deliveries.lost or not _has_header(sheet, reading):
             return False
         self._save()
-        return self._writer.has_written(sheet, load_id, has_types=load_id not in self._outdated)
+        return self._writer.has_written(sheet, load_id, has_types=not self._lacks_types(reading))
+
+    def _lacks_types(self, reading: LoadEvent) -> bool:
+        """The first release's reader marked no stored cells, and counted no lines."""
+        return reading.load_id in self._outdated and reading.row_lines is None
 
     def _opened(self, delivery: _Delivery) -> AbstractContextManager[Sheet]:
         return open_sheet(
@@ -414,7 +418,7 @@ class _Loader:
         )
         if not self._is_read_as_asked(first):
             with opened() as sheet:
-                if not _fits(sheet, first, load_id in self._outdated):
+                if not _fits(sheet, first, self._lacks_types(first)):
                     if (rows := self._missing.get(load_id, 0)) > 0:
                         del self._missing[load_id]
                         deliveries.record(store, name, "lost", load_id=load_id, row_count=rows)

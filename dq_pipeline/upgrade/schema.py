@@ -4,6 +4,7 @@ Every step can be repeated, and the format's number is written last, so the next
 an upgrade that was cut off. A command that only reads sees the upgraded schema, and stores nothing.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,18 +13,31 @@ from typing import Any
 
 from dq_pipeline.audit.draws import DRAWS, audit_labels, stored_audits
 from dq_pipeline.checks.result import NOT_EVALUATED
+from dq_pipeline.config.names import find_name
 from dq_pipeline.fill.kept import KEPT_FILLS, KeptFills
 from dq_pipeline.fill.record import FillsBuild
 from dq_pipeline.models.cache import VERDICTS
 from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.target import Target
+from dq_pipeline.sources.base import raw_name
 from dq_pipeline.sources.deliveries import LOADS, LoadEvent
+from dq_pipeline.sources.formats.totals import LABEL_COLUMNS, TOTAL_WORDS
 from dq_pipeline.sources.loader import OUTDATED_READINGS
 from dq_pipeline.state.entries import FORMAT
 from dq_pipeline.state.store import LedgerLost, ReadOnlyStore, Store
 from dq_pipeline.upgrade.verdicts import forget_lax_verdicts
-from dq_pipeline.warehouse.sql import Columns, cast, column, is_in, left_join, literal, select, sql
+from dq_pipeline.warehouse.sql import (
+    Columns,
+    any_of,
+    cast,
+    column,
+    is_in,
+    left_join,
+    literal,
+    select,
+    sql,
+)
 
 _ALL = 1_000_000
 _FORMAT_1_CODE = "format 1"
@@ -60,6 +74,7 @@ def upgrade_schema(store: Store, pipeline: Pipeline, target: Target) -> None:
     with suppress(LedgerLost):
         _convert_audits(store)
         if not isinstance(store, ReadOnlyStore):
+            _mark_totals(store)
             _keep_fills(store, pipeline, target)
             forget_lax_verdicts(store, pipeline, target)
             state.remember(format=FORMAT, legacy_columns=None)
@@ -195,6 +210,30 @@ def _mark_first_readings(store: Store) -> None:
     loaded = (event for event in _load_events(store) if event.status == "loaded")
     first = [event.load_id for event in loaded if event.row_lines is None and event.signature]
     store.state.assume({OUTDATED_READINGS: first or None})
+
+
+def _mark_totals(store: Store) -> None:
+    """Format 2 read totals rows as data. A file that may have one is read again by the next run."""
+    if not store.owns(raw := raw_name(store)):
+        return
+    headers = {event.header for event in _load_events(store) if event.header}
+    stored = [found.name for found in store.columns(raw)]
+    first = {name for header in headers for name in json.loads(header)[:LABEL_COLUMNS]}
+    names = {find_name(store.warehouse.stored_name(name), stored) for name in first}
+    labels = [
+        sql("LOWER($cell) LIKE $word", cell=column(name), word=f"%{word}%")
+        for name in sorted(filter(None, names))
+        for word in TOTAL_WORDS
+    ]
+    if not labels:
+        return
+    labelled = select({"_load": column("_load")}, store.table(raw)).where(any_of(labels))
+    if loads := [load for (load,) in store.warehouse.rows(labelled.distinct())]:
+        marked = {*loads, *(store.state.recall(OUTDATED_READINGS) or ())}
+        store.state.assume({OUTDATED_READINGS: sorted(marked)})
+        # A run opens a file whose signature has changed.
+        changed = {"signature": sql("'outdated ' || signature")}
+        store.update(LOADS.name, changed, is_in(column("load_id"), loads))
 
 
 def _keep_fills(store: Store, pipeline: Pipeline, target: Target) -> None:

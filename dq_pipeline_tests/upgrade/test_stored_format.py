@@ -72,6 +72,17 @@ def test_format_2_opens_whole(tmp_path):
         assert rows <= {row[:width] for row in stored.sql(f"SELECT * FROM {name}")}, name
 
 
+def test_a_totals_row_that_format_2_published_leaves_once_that_is_accepted(tmp_path):
+    """Its a.csv ends in `Total,7`. Its b.csv has a shop called Total Care."""
+    stored = unpacked("format_2_totals", tmp_path)
+    assert "1 withdrawn" in stored.dq("plan").stdout
+    assert finding(stored.attempt(), "published_rows_kept")[0] == "fail"
+    stored.dq("accept", "t")
+    assert stored.run().as_json()["superseded"] == 3
+    shops = stored.sql("SELECT shop FROM judged_t ORDER BY 1")
+    assert shops == [("Bern",), ("Oslo",), ("Rome",), ("Total Care",)]
+
+
 def test_a_check_per_delivery_only_reports_on_what_format_1_published(stored):
     path = stored.folder / "pipelines/t.yaml"
     settings = YAML(typ="safe").load(path)

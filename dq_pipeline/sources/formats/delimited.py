@@ -128,7 +128,7 @@ def read_delimited(
     splitter = Splitter(delimiter, options, header.row_width, spaced)
     widths = _RowWidths.of(header, below, optional)
     body = _Body(cursor, splitter, widths, not_data, counts)
-    return Sheet(header.names, read_ahead(gathered(body.chunks())), counts)
+    return Sheet(header.names, read_ahead(gathered(body.chunks())), counts, delimiter=delimiter)
 
 
 def _refuse_fixed_width(sample: Sequence[SplitLine], name: str) -> None:

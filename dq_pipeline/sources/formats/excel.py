@@ -88,7 +88,9 @@ def read_workbook(path: Path, name: str, options: ReadOptions) -> Sheet:
 
     chunks = chunks_of(records(), width, typed=True)
     is_merged = any(merge.top > header.last_line for merge in merges)
-    return Sheet(header.names, chunks, counts, is_typed=True, has_merged_cells=is_merged)
+    return Sheet(
+        header.names, chunks, counts, is_typed=True, has_merged_cells=is_merged, delimiter="\t"
+    )
 
 
 def _merges(path: Path, sheet: CalamineSheet) -> list[Merge]:

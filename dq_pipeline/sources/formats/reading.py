@@ -30,6 +30,7 @@ from dq_pipeline.sources.formats.sheet import (
     distinct_names,
 )
 from dq_pipeline.sources.formats.text import text_blocks
+from dq_pipeline.sources.formats.totals import without_totals
 
 PIECE_BYTES = MAX_LINE
 _GZIP, _ZIP, _PARQUET, _XLS = b"\x1f\x8b", b"PK\x03\x04", b"PAR1\x15", b"\xd0\xcf\x11\xe0"
@@ -79,6 +80,19 @@ def open_sheet(
     `known` are the columns of the files that were loaded before. `optional` has the
     `name_key` of each column whose cell a row may leave out.
     """
+    opened = partial(_every_row, path, name, options, known, optional)
+    with opened() as sheet:
+        yield without_totals(sheet, opened) if options.totals else sheet
+
+
+@contextmanager
+def _every_row(
+    path: Path,
+    name: str,
+    options: ReadOptions,
+    known: Sequence[str] = (),
+    optional: Collection[str] = (),
+) -> Iterator[Sheet]:
     size = path.stat().st_size
     suffix = PurePosixPath(name.lower().removesuffix(".gz")).suffix
     content = _Content(name, suffix, lambda: path.open("rb"), optional)
@@ -101,7 +115,7 @@ def read_records(path: Path, options: ReadOptions) -> tuple[list[str], dict[int,
     """A small file's header, and its rows by line. A line that does not fit is an error."""
     rows: dict[int, list[str | None]] = {}
     try:
-        with open_sheet(path, str(path), options) as sheet:
+        with _every_row(path, str(path), options) as sheet:
             for chunk in sheet.chunks:
                 arrays = (
                     array.to_pylist() for array in (chunk.lines, chunk.unparsed, *chunk.cells)

@@ -45,6 +45,8 @@ class ReadOptions(Settings):
     """Trust a quoted cell that spans lines even when each of them looks like a row. Otherwise its
     quotes count as stray: its first and last lines are unparsed, and those between are rows. In a
     file of one column, every cell that spans lines needs this setting."""
+    totals: bool = True
+    """A source's rows that add up others go to `quarantine`. False reads them as data."""
 
     @model_validator(mode="after")
     def _names_come_from_one_place(self) -> Self:
@@ -127,6 +129,8 @@ class Sheet(NamedTuple):
     is_typed: bool = False
     """Whether its format can hold a `Stored` cell."""
     has_merged_cells: bool = False
+    delimiter: str | None = None
+    """What parts the cells in an unparsed line. None in formats that only programs write."""
 
 
 class Record(NamedTuple):
