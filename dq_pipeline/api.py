@@ -1,4 +1,4 @@
-"""All that a plug-in needs for a row rule, a measure or a model type. See docs/plugins.md."""
+"""All that a plug-in needs for a row rule, a measure or a model type. See docs/python.md."""
 
 from dq_pipeline.checks import row_rule
 from dq_pipeline.checks.measure import Measure

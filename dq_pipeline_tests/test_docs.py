@@ -5,26 +5,32 @@ import re
 import shlex
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import click
+import httpx
 import pytest
+from ruamel.yaml import YAML
 
 from dq_pipeline.cli import main
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import ProjectFile
 from dq_pipeline.project.target import Target
+from dq_pipeline_tests.compose_services import free_port
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
-SERVES_OR_DOWNLOADS = re.compile(r"^dq (ui|review|run --target local)$", re.MULTILINE)
+PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]}
+SERVERS = {"dq ui": "Dagster", "dq review": "Queue"}
+"""The commands that serve a page until they are stopped, each with a word on that page."""
 WHOLE_FILES = [
     pytest.param(block, id=f"{path.stem}-{at}")
     for path, text in sorted(PAGES.items())
     for at, block in enumerate(re.findall(r"```yaml\n(.*?)```", text, re.DOTALL))
-    # The files in plugins.md need its plug-in, so test_plugins.py runs them.
-    if re.search(r"^(name|targets):", block, re.MULTILINE) and path.name != "plugins.md"
+    # The files in python.md need its plug-in, so test_plugins.py runs them.
+    if re.search(r"^(name|targets):", block, re.MULTILINE) and path.name != "python.md"
 ]
 
 
@@ -47,7 +53,7 @@ def test_links_lead_somewhere_and_the_index_lists_every_page():
     }
     assert [pair for pair in linked if not pair[1].exists()] == []
     listed = {to for page, to in linked if page.name in ("README.md", "index.md")}
-    assert set(ROOT.glob("docs/*.md")) <= listed
+    assert set(ROOT.glob("docs/**/*.md")) <= listed
 
 
 def test_links_name_headings_that_exist():
@@ -60,14 +66,14 @@ def test_links_name_headings_that_exist():
         (path.name, link, anchor)
         for path, text in PAGES.items()
         for link, anchor in re.findall(r"\]\(([\w./-]+\.md)?#([\w-]+)\)", text)
-        if anchor not in anchors(path.parent / link if link else path)
+        if anchor not in anchors((path.parent / link).resolve() if link else path)
     ]
     assert broken == []
 
 
 def test_source_paths_in_the_docs_exist():
     folders = [ROOT, ROOT / "dq_pipeline", ROOT / "dq_pipeline_tests"]
-    prose = "\n".join(text for path, text in PAGES.items() if path.name != "plugins.md")
+    prose = "\n".join(text for path, text in PAGES.items() if path.name != "python.md")
     named = set(re.findall(r"[` ]([\w/]+\.py)\b", prose))
     named |= set(re.findall(r"`((?:dq_pipeline\w*|examples|sources)/[\w/.]*)`", prose))
     assert len(named) > 30
@@ -104,7 +110,7 @@ def test_the_readme_shows_what_its_pipeline_does(bench):
 
 def test_every_command_is_documented_and_has_an_example():
     for name in main.list_commands(None):
-        assert f"`dq {name}" in PAGES[ROOT / "docs/commands.md"]
+        assert f"`dq {name}" in PAGES[ROOT / "docs/reference/commands.md"]
         assert "Example" in main.get_command(None, name).help
 
 
@@ -133,8 +139,7 @@ def test_the_readmes_plan_and_cause_are_those_that_the_guide_runs():
 @pytest.mark.slow
 @pytest.mark.parametrize("guide", GUIDE)
 def test_a_guide_runs_as_written(guide, tmp_path):
-    """A block is a command, its output, or the file that the text before it names."""
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    """A block is a command, its output, the file that the text before it names, or an excerpt."""
     blocks = r"(?:`([\w./]+)`:\n\n)?```(\w+)\n(.*?)```"
     folder, printed = tmp_path, ""
     for file, kind, block in re.findall(blocks, PAGES[ROOT / f"docs/{guide}.md"], re.DOTALL):
@@ -142,15 +147,56 @@ def test_a_guide_runs_as_written(guide, tmp_path):
             (folder / file).parent.mkdir(exist_ok=True, parents=True)
             (folder / file).write_text(block, "utf-8")
         elif kind == "text":
-            assert [line for line in block.splitlines() if line.strip() not in printed] == [], (
-                printed
-            )
-        elif kind == "sh" and not SERVES_OR_DOWNLOADS.search(block):
-            done = subprocess.run(
-                ["sh", "-ec", block],
-                cwd=folder,
-                env=os.environ | {"PATH": path},
-                capture_output=True,
-            )
-            printed = (done.stdout + done.stderr).decode()
-            assert done.returncode == 0, printed
+            assert not_printed(block, printed) == [], printed
+        elif kind == "sh" and (word := SERVERS.get(block.strip())):
+            assert word in served_page(block, folder)
+        elif kind == "sh":
+            printed = run_script(block, folder)
+        else:
+            assert is_part_of(YAML().load(block), YAML().load(folder / "pipelines/orders.yaml"))
+
+
+@pytest.mark.slow
+def test_the_readmes_own_project_prints_the_readmes_run(tmp_path):
+    page = PAGES[ROOT / "README.md"]
+    install, *commands = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)[-1].splitlines()
+    assert install.startswith('pip install ".[local]"')  # As `make test` has done.
+    printed = run_script("\n".join(commands), tmp_path)
+    assert not_printed(re.search(r"```text\n(.*?)```", page, re.DOTALL)[1], printed) == [], printed
+
+
+def not_printed(shown, printed):
+    return [line for line in shown.splitlines() if line.strip() not in printed]
+
+
+def is_part_of(part, whole):
+    if isinstance(part, dict):
+        return all(is_part_of(value, whole[key]) for key, value in part.items())
+    return part == whole
+
+
+def run_script(script, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["sh", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True
+    )
+    printed = (done.stdout + done.stderr).decode()
+    assert done.returncode == 0, printed
+    return printed
+
+
+def served_page(command, folder):
+    port = free_port()
+    program, *arguments = command.split()
+    line = [Path(sys.executable).with_name(program), *arguments, "--port", str(port)]
+    with subprocess.Popen(line, cwd=folder) as server:
+        try:
+            deadline = time.monotonic() + 180
+            while server.poll() is None and time.monotonic() < deadline:
+                with suppress(httpx.TransportError):
+                    url = f"http://127.0.0.1:{port}"
+                    return httpx.get(url, follow_redirects=True, trust_env=False).text
+                time.sleep(0.5)
+            pytest.fail(f"{command} served no page.")
+        finally:
+            server.terminate()

@@ -281,7 +281,7 @@ def test_data_is_shown_as_text_and_a_sensitive_cell_not_at_all():
 def test_the_example_in_the_docs_needs_neither_dagster_nor_a_file(tmp_path):
     root = Path(__file__).parents[2]
     page = (root / "docs/python.md").read_text("utf-8")
-    code, printed = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    code, printed = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:2]
     before = f"import sys, tempfile; tempfile.tempdir = {str(tmp_path / 'absent')!r}\n"
     after = "assert not [name for name in sys.modules if name.startswith('dagster')]"
     done = subprocess.run(

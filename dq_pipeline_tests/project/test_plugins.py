@@ -20,7 +20,7 @@ from dq_pipeline.project.reference import pipeline_schema, project_schema
 from dq_pipeline_tests.workbench import Workbench
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/plugins.md").read_text("utf-8")
+PAGE = (ROOT / "docs/python.md").read_text("utf-8")
 SHOWN = dict(re.findall(r"`([\w./]+)`:\n\n```\w+\n(.*?)```", PAGE, re.DOTALL))
 BOXES = "eggs,phone,city\n6,81 555 Recife,\n12,11 555,São Paulo\n8,81 556,Recife\n"
 RULE = """from dq_pipeline.api import RowRule, sql
