@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import click
-import httpx
 import pytest
+import requests
 from ruamel.yaml import YAML
 
 from dq_pipeline.cli import main
@@ -193,9 +193,8 @@ def served_page(command, folder):
         try:
             deadline = time.monotonic() + 180
             while server.poll() is None and time.monotonic() < deadline:
-                with suppress(httpx.TransportError):
-                    url = f"http://127.0.0.1:{port}"
-                    return httpx.get(url, follow_redirects=True, trust_env=False).text
+                with suppress(requests.ConnectionError):
+                    return requests.get(f"http://127.0.0.1:{port}", timeout=60).text
                 time.sleep(0.5)
             pytest.fail(f"{command} served no page.")
         finally:
