@@ -35,12 +35,14 @@ def commands_page() -> Iterator[str]:
     yield prose(_INTRODUCTION)
     yield table(("flag", "meaning"), shared)
     for context in commands():
-        flags, usage = _flags(context), context.command.collect_usage_pieces(context)
-        usage += [f"[{name}]" for name, meaning in flags if (name, meaning) in shared]
+        flags, arguments = _flags(context), context.command.collect_usage_pieces(context)[1:]
+        own = [flag for flag in flags if flag not in shared]
+        arguments += ["[FLAGS]"] if own else []
+        arguments += [f"[{flag[0]}]" for flag in flags if flag in shared]
         yield f"## `dq {_name(context)}`"
-        yield f"`{' '.join(['dq', _name(context), *usage[1:]])}`"
+        yield f"`{' '.join(['dq', _name(context), *arguments])}`"
         yield from _help(context.command)
-        yield table(("flag", "meaning"), (flag for flag in flags if flag not in shared))
+        yield table(("flag", "meaning"), own)
 
 
 def _name(context: click.Context) -> str:
