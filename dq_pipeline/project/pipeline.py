@@ -42,7 +42,7 @@ def with_derived(
     columns: Mapping[str, RepairRules], marked: Mapping[str, bool | None], dialect: str
 ) -> list[str]:
     """Lists the columns marked `sensitive`, and the unmarked ones that are made from them."""
-    found = [name for name in columns if marked[name]]
+    found = [name for name in marked if marked[name]]
     unmarked = [name for name in columns if marked[name] is None] if found else []
     while derived := [
         name
@@ -132,7 +132,8 @@ def attach_and_validate(pipeline: "Pipeline") -> None:
     if pipeline.keep_superseded is not None and not pipeline.source.files:
         raise mistake("only the rows of files are kept once superseded", "keep_superseded")
     _attach_checks(pipeline)
-    _refuse_sensitive_leaks(pipeline)
+    for problem, place in sensitive_leaks(pipeline):
+        raise mistake(problem, *place)
 
 
 def _refuse_conflicting_columns(pipeline: "Pipeline") -> None:
@@ -154,18 +155,19 @@ def _refuse_conflicting_columns(pipeline: "Pipeline") -> None:
             raise mistake(f"{problem}. Repair only one of them.", "columns", name)
 
 
-def _refuse_sensitive_leaks(pipeline: "Pipeline") -> None:
+def sensitive_leaks(pipeline: "Pipeline") -> Iterator[tuple[str, Sequence[str | int]]]:
+    """Yield each setting that would show sensitive cells: how, and its place in the file."""
     sensitive = pipeline.sensitive_names
     for place, check in pipeline.written_checks() if sensitive else ():
         if mentions(check.by, sensitive):
-            raise mistake("`by` would name its groups after sensitive cells", *place)
+            yield "`by` would name its groups after sensitive cells", place
         learns = isinstance(check, Measure) and check.learns
         if learns and check.gives_a_cell and reads_any(check, sensitive):
-            raise mistake("`anomaly` would keep a history of sensitive cells", *place)
+            yield "`anomaly` would keep a history of sensitive cells", place
     for name in pipeline.unreviewable:
         if (fill := pipeline.columns[name].fill) and fill.min_precision:
             problem = "its audit would show sensitive cells to reviewers"
-            raise mistake(problem, "columns", name, "fill", "min_precision")
+            yield problem, ("columns", name, "fill", "min_precision")
 
 
 def _refuse_misplaced_partitions(pipeline: "Pipeline") -> None:
@@ -242,7 +244,8 @@ Identifier = Annotated[str, AfterValidator(_identifier)]
 class Column(RepairRules):
     sensitive: bool | None = None
     """Keep its cells out of Dagster, alerts, reports, review cards and hosted models.
-    Default: only if they are copied, computed or extracted from such a column."""
+    Default: only if they are copied, computed or extracted from such a column, or read from one
+    in another pipeline's table or view."""
     checks: OneOrMore[AnyCheck] = []
     """The checks of this column."""
 
@@ -302,6 +305,7 @@ class Pipeline(Cleaning):
 
     _file: YamlFile = PrivateAttr()
     _upstream: Sequence[Upstream] = PrivateAttr(())
+    _inherited: frozenset[str] = PrivateAttr(frozenset())
 
     @classmethod
     def read(
@@ -337,6 +341,12 @@ class Pipeline(Cleaning):
         self._upstream = upstream
         vars(self).pop("checks_by_stage", None)
 
+    def inherit_sensitive(self, names: Iterable[str]) -> None:
+        """These columns come from sensitive ones of another pipeline."""
+        self._inherited |= set(map(name_key, names))
+        for cached in ("sensitive", "sensitive_names"):
+            vars(self).pop(cached, None)
+
     @property
     def open_columns(self) -> list[str]:
         return [name for name, rules in self.columns.items() if rules.has_open_cells]
@@ -344,6 +354,9 @@ class Pipeline(Cleaning):
     @cached_property
     def sensitive(self) -> list[str]:
         marked = {name: rules.sensitive for name, rules in self.columns.items()}
+        for key in sorted(self._inherited):
+            if marked.get(name := self.column_names.get(key, key)) is None:
+                marked[name] = True
         return with_derived(self.columns, marked, self.dialect)
 
     @cached_property
@@ -351,14 +364,9 @@ class Pipeline(Cleaning):
         """The `name_key` of every column, in any of the tables, that may hold a sensitive cell."""
         names = []
         for name in self.sensitive:
-            names += [
-                name,
-                f"{name}_typed",
-                f"{UPSTREAM}{name}_typed",
-                *self.columns[name].also_named,
-            ]
+            headers = (name, *(self.columns[name].also_named if name in self.columns else ()))
+            names += [*headers, f"{name}_typed", f"{UPSTREAM}{name}_typed"]
             # A header that a file repeats gets a number.
-            headers = (name, *self.columns[name].also_named)
             repeats = (f"{header}_{copy}" for header in headers for copy in range(2, 21))
             names += [repeat for repeat in repeats if not self._is_declared_harmless(repeat)]
         return frozenset(map(name_key, [*names, "_unparsed"] if names else ()))

@@ -20,8 +20,9 @@ from dq_pipeline.config.settings import OneOrMore, Settings
 from dq_pipeline.config.yaml_file import YamlFile
 from dq_pipeline.models.base import prompt_template
 from dq_pipeline.project.lineage import Lineage, own_tables, tables_read, trace
-from dq_pipeline.project.pipeline import IDENTIFIER, Pipeline, seen_by_models
+from dq_pipeline.project.pipeline import IDENTIFIER, Pipeline, seen_by_models, sensitive_leaks
 from dq_pipeline.project.plugins import Plugins, load_plugins
+from dq_pipeline.project.sensitive import marked_in_text, pass_on_sensitive
 from dq_pipeline.project.target import Target
 from dq_pipeline.publish.upstream import Upstream
 from dq_pipeline.warehouse.base import WORK_PREFIX
@@ -61,6 +62,11 @@ class BrokenPipeline:
             is_named=bool(named),
             tables=tuple(tables),
         )
+
+    def ways_to_write(self, table: str) -> list[str]:
+        """The names, in lower case, by which other pipelines read one of its tables."""
+        in_schema = [f"{self.schema_name}.{table}"] if self.schema_name else []
+        return [written.lower() for written in (table, *in_schema)]
 
     def with_unique_name(self, names: Collection[str]) -> "BrokenPipeline":
         """Add a number to the pipeline's name if `names` already has that name."""
@@ -224,8 +230,29 @@ class Project:
             ):
                 problem = f"there is no pipeline '{unknown}'. {nearest(unknown, project.names)}"
                 raise file.error(problem, "targets", name, "alerts", at, "pipelines")
+        project = project._with_sensitive_passed_on()
         for pipeline in project.pipelines.values():
             pipeline.set_upstream(project._upstream_of(pipeline))
+        return project
+
+    def _with_sensitive_passed_on(self) -> "Project":
+        """A pipeline that would show the sensitive cells of another is broken."""
+        of_broken = {
+            written: marked_in_text(broken.path)
+            for broken in self.broken.values()
+            for table in broken.tables
+            for written in broken.ways_to_write(table)
+        }
+        pass_on_sensitive(self.pipelines, of_broken)
+        project = self
+        for pipeline in self.pipelines.values():
+            try:
+                for problem, place in sensitive_leaks(pipeline):
+                    raise pipeline.file.error(problem, *place)
+                _keep_from_hosted_models(pipeline.file, pipeline, self.target)
+            except ConfigError as error:
+                hint = "The pipeline that it reads marks them. `sensitive: false` overrides that."
+                project = project.with_broken(pipeline, f"{error}. {hint}")
         return project
 
     def _upstream_of(self, reader: Pipeline) -> list[Upstream]:
@@ -333,10 +360,10 @@ class Project:
     def tables_seen_by(self, reader: Pipeline) -> dict[str, str]:
         """Map each way to write another pipeline's table to its `schema.name` on this target."""
         of_broken = {
-            written.lower(): f"{self.schema_of(broken)}.{table}"
+            written: f"{self.schema_of(broken)}.{table}"
             for broken in self.broken.values()
             for table in broken.tables
-            for written in (table, f"{broken.schema_name}.{table}" if broken.schema_name else table)
+            for written in broken.ways_to_write(table)
         }
         own = own_tables({reader.name: reader}).keys() | set(map(str.lower, reader.views))
         return {written: place for written, place in of_broken.items() if written not in own} | {

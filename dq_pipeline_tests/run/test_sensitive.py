@@ -122,3 +122,72 @@ def test_a_repeated_header_is_as_sensitive_as_the_first(bench):
     [failure] = [one for one in bench.attempt().checks if one.check == "n_not_null"]
     assert failure.examples.rows
     assert "555-" not in str(failure.examples)
+
+
+PEOPLE = """
+    columns:
+      Email:
+        sensitive: true
+      pay: {type: integer, sensitive: true}
+    views:
+      contacts: SELECT id, LOWER(email) AS contact FROM this
+"""
+
+
+def reader(bench, source, settings="", name="u"):
+    bench.write(f"{name}.yaml", f"name: {name}\nschema: {name}\nsource: {source}\n{settings}")
+
+
+def test_its_cells_stay_hidden_in_the_pipelines_that_read_it(bench):
+    bench.pipeline(PEOPLE, "id,email,pay\n1,secret@x.org,987654\n")
+    rules = "columns: {id: {trim: true}, pay: {checks: [max: {warn: {above: 1}}]}}"
+    reader(bench, "{table: judged_t}", rules)
+    rules = "columns: {contact: {checks: [pattern: {regex: x, warn: 0}]}}"
+    reader(bench, "{table: contacts}", rules, "v")
+    done = bench.dq("run")
+    assert done.exit_code == 0 and "pay_max" in done.output and "contact_pattern" in done.output
+    assert not any(secret in done.output for secret in SECRETS)
+    assert files_with(bench.folder, *SECRETS) == {"test.duckdb"}
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "hidden"),
+    [
+        ("{table: judged_t}", "columns: {b: {compute: email}}", "email pay b"),
+        ("{table: judged_t}", "columns: {b: {also_named: pay}}", "email pay b"),
+        ("{table: judged_t}", "columns: {pay: {sensitive: false}}", "email"),
+        ("{query: 'SELECT pay * 2 AS a, COUNT(email) AS b FROM t'}", "", "email pay a"),
+        (
+            "{query: 'SELECT id AS a, id AS b FROM x UNION SELECT id, pay FROM t'}",
+            "",
+            "email pay b",
+        ),
+        (
+            "{files: x.csv}",
+            "columns: {a: {fill: {lookup: {table: judged_t, column: email, match: id}}}}",
+            "a",
+        ),
+        ("{files: x.csv}", "columns: {id: {checks: [references: {table: judged_t}]}}", ""),
+    ],
+)
+def test_the_mark_follows_the_cells_down_a_chain(bench, source, settings, hidden):
+    bench.pipeline(PEOPLE)
+    reader(bench, source, f"{settings}\ndedupe: true")
+    reader(bench, "{table: u.judged_u}", name="a_last")
+    for name in ("u", "a_last"):
+        is_sensitive = bench.project.pipelines[name].is_any_sensitive
+        found = [column for column in ("id", "email", "pay", "a", "b") if is_sensitive([column])]
+        assert found == hidden.split()
+
+
+def test_the_mark_holds_while_its_file_does_not_load(bench):
+    bench.pipeline(PEOPLE + "    checks: [\n")
+    reader(bench, "{table: judged_t}")
+    assert bench.project.pipelines["u"].sensitive == ["email", "pay"]
+
+
+def test_a_reader_may_not_name_groups_after_another_pipelines_cells(bench):
+    bench.pipeline(PEOPLE)
+    reader(bench, "{table: judged_t}", "checks: [row_count: {by: email}]")
+    assert "u.yaml:4" in bench.project.broken["u"].error
+    assert "`sensitive: false` overrides" in bench.project.broken["u"].error
