@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+import zipfile
 from random import Random
 
 import pytest
@@ -62,6 +64,27 @@ def test_a_poor_first_row_is_still_data(read, first):  # noqa: F811
 def test_a_layout_that_would_be_misread_is_refused(read, text, options, cause):  # noqa: F811
     with pytest.raises(UnreadableFile, match=cause):
         read(text, **options)
+
+
+@pytest.mark.parametrize("corner", [(1, 1), (3, 2)])
+def test_a_formula_without_its_result_is_no_empty_cell(read, corner):  # noqa: F811
+    names = ["sku", "shelf", "grams"]
+    sheets = {"other": [["=1+1", "x"]] * 9, "one": [names, *CELLS, ["d4", "top", "=1<2"]]}
+    rows = read(workbook(corner, **sheets), sheet="one")[1]
+    assert [*rows.values()] == [*CELLS, "d4\ttop\t=1<2"]
+    with pytest.raises(UnreadableFile, match=f"a.csv:{corner[0] + 1}: .* without their results"):
+        read(workbook(corner, one=[names, *([*row[:2], "=2*3"] for row in CELLS)]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "result", "cell"), [("", "<v>6</v>", "6"), (' t="str"', "<v></v>", None)]
+)
+def test_a_formula_with_its_result_is_read(read, kind, result, cell):  # noqa: F811
+    with zipfile.ZipFile(io.BytesIO(workbook(one=[["sku", "grams"], ["a1", "=X"]]))) as book:
+        parts = {name: book.read(name).decode() for name in book.namelist()}
+    saved = f'<c r="B2"{kind}><f>X</f>{result}</c>'
+    parts = {name: re.sub('<c r="B2".*?</c>', saved, part) for name, part in parts.items()}
+    assert read(zipped(parts))[1] == {2: ["a1", cell]}
 
 
 def test_a_file_without_a_header_takes_the_given_names(read):  # noqa: F811

@@ -1,7 +1,7 @@
 """Excel and OpenDocument workbooks. A row's line is its number in the sheet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import date, timedelta
 from decimal import Decimal
 from itertools import chain, islice, takewhile
@@ -13,6 +13,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 from dq_pipeline.config.errors import nearest
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.formats import sheet as limits
+from dq_pipeline.sources.formats.formulas import column_number, formulas_without_result
 from dq_pipeline.sources.formats.header import (
     SAMPLE_ROWS,
     Merge,
@@ -47,7 +48,7 @@ def check_workbook_size(archive: ZipFile, packed: int, name: str) -> None:
     for part in parts:
         with archive.open(part) as content:
             last = _LAST_CELL.search(content.read(4096))
-        columns = sum((c - 64) * 26**at for at, c in enumerate(reversed(last[1]))) if last else 0
+        columns = column_number(last[1]) if last else 0
         if last and columns * int(last[2]) > limits.MAX_SHEET_CELLS:
             raise UnreadableFile(
                 f"{name}: a sheet reaches to {(last[1] + last[2]).decode()}, past the limit of "
@@ -59,7 +60,7 @@ def read_workbook(path: Path, name: str, options: ReadOptions) -> Sheet:
     try:
         with path.open("rb") as content, CalamineWorkbook.from_filelike(content) as book:
             sheet = _chosen_sheet(book, name, options.sheet)
-            merges = _merges(path, sheet)
+            merges, formulas = _merges(path, sheet), _formulas(path, sheet)
     except (UnreadableFile, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # A panic in the library is not an `Exception`.
@@ -74,11 +75,16 @@ def read_workbook(path: Path, name: str, options: ReadOptions) -> Sheet:
     above = list(takewhile(lambda row: row.line < first_line, _rows(sheet)))
     titles = sum(row.line < (header.line or first_line) for row in above)
     counts, width = LineCounts(titles, len(above) - titles), len(header.names)
+    formulas = {line: row for line, row in formulas.items() if min(row) < width}
+    _refuse_uncalculated([row.line for row in sample if row.line >= first_line], formulas, name)
 
     def records() -> Iterator[Record]:
         below = (row for row in chain(sample, rows) if row.line >= first_line)
         for line, cells, _ in with_merged_values(below, _within(merges, width)):
-            if is_blank(cells[width:]) and Record(line, cells) not in not_data:
+            if line in formulas:
+                cells = [formulas[line].get(at, cell) for at, cell in enumerate(cells)]
+            fits = is_blank(cells[width:]) and line not in formulas
+            if fits and Record(line, cells) not in not_data:
                 counts.row_lines += 1
                 yield Record(line, cells[:width])
             else:
@@ -103,6 +109,30 @@ def _merges(path: Path, sheet: CalamineSheet) -> list[Merge]:
                     found = list(merges_in_ods(content, sheet.name))
     margin = sheet.start[1] if sheet.start else 0
     return [merge._replace(left=merge.left - margin, right=merge.right - margin) for merge in found]
+
+
+def _formulas(path: Path, sheet: CalamineSheet) -> dict[int, dict[int, str]]:
+    """The table's formulas that have no result, by line and by their place in the row."""
+    if not (sheet.start and is_zipfile(path)):
+        return {}
+    with ZipFile(path) as archive:
+        found = formulas_without_result(archive, sheet.name)
+    first = sheet.start[1] + 1
+    return {
+        line: {number - first: text for number, text in row.items() if number >= first}
+        for line, row in found.items()
+        if max(row) >= first
+    }
+
+
+def _refuse_uncalculated(lines: list[int], formulas: Collection[int], name: str) -> None:
+    """A few such rows, as of totals, are unparsed. If most are, the sender has to act."""
+    lacking = [line for line in lines if line in formulas]
+    if 2 * len(lacking) > len(lines):
+        raise UnreadableFile(
+            f"{name}:{lacking[0]}: its formulas were saved without their results. Open it in a "
+            "spreadsheet program and save it again, or have the values written."
+        )
 
 
 def _within(merges: list[Merge], width: int) -> list[Merge]:
