@@ -44,9 +44,10 @@ _CLEANING = {"source", "key", "corrections", "timezone", "columns", "checks"}
 _COLUMN = {"description", "type", "also_named", "values", "aliases", "missing", "trim", "format"}
 _CURRENT = {
     "replace": "$version = MAX($version) OVER (PARTITION BY _file)",
-    "snapshot": """_file = MAX(_file) OVER ()
+    "snapshot": """$name = MAX($name) OVER ()
         AND $version = MAX($version) OVER (PARTITION BY _file)""",
 }
+_DIGITS = 20
 _BOOLEANS = {"true": ("true", "t", "yes", "y", "1"), "false": ("false", "f", "no", "n", "0")}
 _CODES = {"%Y": "([0-9]{4})", **dict.fromkeys(("%m", "%d", "%H", "%M", "%S"), "([0-9]{2})")}
 
@@ -117,11 +118,21 @@ def layout(plan: ExportPlan, landing: exp.Table | None = None) -> tuple[Raw, lis
         rows = select(outputs, landing or plan.table(f"raw_{pipeline.name}"))
         if current := _CURRENT.get(pipeline.source.mode):
             version = column("_modified_at" if landing else "_loaded_at")
-            rows = rows.qualify(sql(current, version=version))
+            rows = rows.qualify(sql(current, version=version, name=_by_number(column("_file"))))
         if not landing:
             rows = rows.where(sql("_unparsed IS NULL"))
+            if plan.loads_set_aside:
+                rows = rows.where(exp.not_(is_in(column("_load"), plan.loads_set_aside)))
     raw = Raw(list(columns), Relation(pipeline.name, rows, dict(columns.items())))
     return raw, lay_out(pipeline, raw, plan.references, pipeline.may_be_missing, plan.placeholders)
+
+
+def _by_number(name: Sql) -> Sql:
+    """The name with its numbers padded alike, so that export_9 comes before export_10."""
+    replaced = "dq_replace_all($text, $regex, $by)"
+    padded = sql(replaced, text=name, regex="([0-9]+)", by="0" * _DIGITS + r"\1")
+    cut = sql(replaced, text=padded, regex=f"0*([0-9]{{{_DIGITS}}})([^0-9]|$)", by=r"\1\2")
+    return concat([cut, name])
 
 
 def _case(cases: list[tuple[Sql, Sql]], otherwise: Sql, of: Sql | None = None) -> Sql:

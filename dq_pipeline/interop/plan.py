@@ -123,6 +123,14 @@ class ExportPlan:
         return {}
 
     @cached_property
+    def loads_set_aside(self) -> list[str]:
+        """The deliveries in raw that do not count now: superseded, unloaded, held or read again."""
+        if not (self._store and self.stored_columns):
+            return []
+        deliveries = open_rows(self._store, self.pipeline.source).deliveries
+        return sorted(deliveries.load_events.keys() - set(deliveries.current()))
+
+    @cached_property
     def source_columns(self) -> Types:
         if self.stored_columns:
             return Types(self.stored_columns)

@@ -292,6 +292,40 @@ def test_the_view_has_the_rows_of_the_clean_table(bench, engine, tmp_path):
     )
 
 
+def ids_in_view(bench, engine, script):
+    [view] = [s for s in statements(script.read_text(), engine) if " VIEW " in s[:30]]
+    query = sqlglot.transpile(view.split("\n", 1)[1], read=engine, write="duckdb")[0]
+    with bench.project.target.warehouse.open({}) as warehouse:
+        return sorted(row[0] for row in runner(warehouse)(query))
+
+
+@pytest.mark.parametrize("engine", ["snowflake", "bigquery"])
+def test_the_view_has_only_the_deliveries_that_count(bench, engine, tmp_path):
+    checks = "columns: {id: {checks: [numeric: {per: delivery, block: true}]}}"
+    bench.pipeline(checks, "id\n1\n")
+    bench.write("in/b.csv", "id\n2\n")
+    bench.run()
+    bench.write("in/a.csv", "id\n3\n")
+    bench.write("in/held.csv", "id\nx\n")
+    bench.run()
+    bench.dq("unload", "t", "a.csv")
+    bench.run()
+    exported(bench, engine, "--out", tmp_path)
+    assert bench.published("id") == [("1",), ("2",)]
+    assert ids_in_view(bench, engine, tmp_path / "t.sql") == ["1", "2"]
+
+
+@pytest.mark.parametrize("engine", ["snowflake", "bigquery"])
+def test_the_view_takes_the_snapshot_with_the_highest_number(bench, engine, tmp_path):
+    bench.pipeline(source='{files: "in/*", mode: snapshot}')
+    bench.write("in/export_9.csv", "id\n9\n")
+    bench.run()
+    exported(bench, engine, "--out", tmp_path)
+    bench.write("in/export_10.csv", "id\n10\n")
+    bench.run()
+    assert ids_in_view(bench, engine, tmp_path / "t.sql") == ["10"]
+
+
 def test_the_scheduled_query_runs_under_a_service_account(bench, tmp_path):
     bench.pipeline("columns: {id: {type: integer}}")
     exported(bench, "bigquery", "--out", tmp_path)
