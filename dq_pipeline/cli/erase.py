@@ -3,7 +3,7 @@
 import click
 
 from dq_pipeline.cli.terminal import json_option, print_json, project_options, say
-from dq_pipeline.erase.erasure import Erasure, erase_rows
+from dq_pipeline.erase.erasure import Erasure, erase_rows, find_all_rows
 from dq_pipeline.erase.redaction import Redaction
 from dq_pipeline.erase.rows import files_that_quote, find_rows, key_to_erase, out_of_reach
 from dq_pipeline.orchestration.erase import erase_from_instances
@@ -68,7 +68,7 @@ def _erase(project: Project, pipeline: Pipeline, key: Key) -> Erasure:
             with open_instance(project) as instance:
                 return erase_from_instances(instance, session, redaction)
 
-        found = find_rows(session.source, pipeline.key, key)
+        found = find_all_rows(pipeline, cleaner_of(session), key)
         erasure = erase_rows(
             project, pipeline, cleaner_of(session), pipeline.key, found, from_dagster
         )

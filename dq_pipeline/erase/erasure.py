@@ -9,6 +9,7 @@ from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.clean.held import HELD
 from dq_pipeline.clean.settings import ColumnRules
+from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.config.names import find_name
 from dq_pipeline.erase.databases import erase_from_review, vacuum
@@ -16,6 +17,7 @@ from dq_pipeline.erase.redaction import Redaction
 from dq_pipeline.erase.rows import (
     FoundRows,
     derived_tables,
+    find_rows,
     ids_in,
     out_of_reach,
     rows_with,
@@ -29,10 +31,12 @@ from dq_pipeline.project.project import Project
 from dq_pipeline.review.service import open_reviews
 from dq_pipeline.review.store import file_of
 from dq_pipeline.sources.base import Source
+from dq_pipeline.sources.erased_keys import Key
 from dq_pipeline.sources.formats.sheet import RESERVED, STORED
 from dq_pipeline.state.changeset import Changeset
+from dq_pipeline.warehouse.base import WarehouseUnavailable
 from dq_pipeline.warehouse.draft import Draft, sweep_drafts
-from dq_pipeline.warehouse.sql import all_of, cast, column, is_in, select
+from dq_pipeline.warehouse.sql import Relation, all_of, cast, column, is_in, select
 
 Elsewhere = Callable[[Redaction], list[str]]
 """Erases texts from the orchestrator's storage, and returns the places that it cannot reach."""
@@ -49,6 +53,24 @@ class Erasure:
     texts: Collection[str] = ()
     retrained: list[str] = field(default_factory=list)
     """The columns whose models had learnt from the rows."""
+
+
+def find_all_rows(pipeline: Pipeline, cleaner: Cleaner, key: Key) -> FoundRows:
+    """`find_rows`, with the superseded rows cleaned in a work table if their key is computed."""
+    source = cleaner.source
+    if not (_computed_entry(pipeline) and pipeline.source.files):
+        return find_rows(source, pipeline.key, key, ())
+    loads = sorted(source.deliveries.load_events.keys() - set(source.deliveries.current()))
+    if not loads:
+        return find_rows(source, pipeline.key, key, ())
+    with Changeset(cleaner.store) as changes:
+        try:
+            rows = cleaner.lenient().clean_in_work_table(changes, loads, votes=False)
+        except WarehouseUnavailable:
+            raise
+        except DqError:  # An old file that the formula cannot read must not stop the erasure.
+            return find_rows(source, pipeline.key, key)
+        return find_rows(source, pipeline.key, key, [_keyed_by_formula(pipeline, rows)])
 
 
 def erase_rows(
@@ -121,10 +143,14 @@ def with_computed_keys(pipeline: Pipeline, source: Source) -> set[str]:
     keys, ids = replace(source.erased_keys.filter_for(pipeline.key), digests=digests), set()
     for table in derived_tables(store):
         if table.label in (store.pipeline, HELD, DUPLICATES):
-            labels = filter(None, (find_name(f"{n}_source", table.columns) for n in pipeline.key))
-            by_formula = (is_in(column(label), ["source", "computed"]) for label in labels)
-            ids |= ids_in(store, table.where(all_of(by_formula)), keys)
+            ids |= ids_in(store, _keyed_by_formula(pipeline, table), keys)
     return ids
+
+
+def _keyed_by_formula(pipeline: Pipeline, rows: Relation) -> Relation:
+    """The rows whose key no vote, lookup or person has changed."""
+    labels = filter(None, (find_name(f"{name}_source", rows.columns) for name in pipeline.key))
+    return rows.where(all_of(is_in(column(label), ["source", "computed"]) for label in labels))
 
 
 def _computed_entry(pipeline: Pipeline) -> str | None:

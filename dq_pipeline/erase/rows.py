@@ -57,6 +57,8 @@ class FoundRows:
     """Other keys that a repair gave to the rows. They may be someone else's, and are not erased."""
     given: Collection[str] = ()
     """The digests of the key that was asked for, as the clean table has it."""
+    covers_superseded: bool = False
+    """Whether superseded rows were sought by their computed key too."""
 
     @property
     def ids(self) -> set[str]:
@@ -80,17 +82,24 @@ def key_to_erase(pipeline: Pipeline, given: Sequence[str]) -> Key:
     return key
 
 
-def find_rows(source: Source, key_columns: Sequence[str], key: Key) -> FoundRows:
-    """Finds the rows that arrived with the key, and those to which a repair gave it."""
+def find_rows(
+    source: Source,
+    key_columns: Sequence[str],
+    key: Key,
+    superseded: Sequence[Relation] | None = None,
+) -> FoundRows:
+    """Finds the rows that arrived with the key, and those to which a repair gave it.
+
+    `superseded` has the rows that no longer count, cleaned. It is None if that was not done.
+    """
     keys = source.erased_keys.filter_for(key_columns)
     spellings = keys.spellings([key])[key]
     # Earlier erasures also know keys as they arrived, which a repair may have given to others.
     given = replace(keys, digests=()).with_keys(spellings)
-    tables = derived_tables(source.store)
+    tables = [*derived_tables(source.store), *(superseded or ())]
     ids = {row_id for table in tables for row_id in ids_in(source.store, table, given)}
-    return replace(
-        rows_with(source, keys.with_keys(spellings), spellings, ids), given=given.digests
-    )
+    found = rows_with(source, keys.with_keys(spellings), spellings, ids)
+    return replace(found, given=given.digests, covers_superseded=superseded is not None)
 
 
 def rows_with(source: Source, keys: KeyFilter, spellings: set[Key], ids: set[str]) -> FoundRows:
@@ -224,10 +233,13 @@ def out_of_reach(
             f"other rows with the key {', '.join(key)}, which a repair gave to one of these. "
             "Erase that key too if it is the same person's"
         )
-    if any(
+    if not found.covers_superseded and any(
         rules.compute and find_name(name, pipeline.key) for name, rules in pipeline.columns.items()
     ):
-        yield "superseded rows in a spelling that only `compute` turns into this key"
+        yield (
+            "superseded rows in a spelling that only `compute` turns into this key. "
+            "--yes erases those too, unless the formula fails on them"
+        )
     if pipeline.corrections:
         yield f"{pipeline.corrections.file}, if it has the key"
     lookups = {lookup.origin for rules in pipeline.columns.values() for lookup in rules.lookups}

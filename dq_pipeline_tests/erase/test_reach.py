@@ -106,6 +106,30 @@ def test_a_new_spelling_of_a_computed_key_is_never_published(bench, kind):
     assert tables_with(bench, "Ada Quist") == ["crm"]
 
 
+@pytest.mark.parametrize("is_still_there", [True, False])
+def test_a_superseded_spelling_of_a_computed_key_is_erased(bench, is_still_there):
+    others = "email,name\nBO@x.org,Bo Lind\n"
+    rules = "key: email\ncolumns: {email: {compute: LOWER(email)}}"
+    bench.pipeline(rules, f"{others}ADA@X.ORG,Ada Quist\n")
+    bench.run()
+    bench.write("in/a.csv", others + "Ada@x.org,Ada Quist\n" * is_still_there)
+    bench.run()
+    erase(bench, "ada@x.org")
+    assert tables_with(bench, "Ada Quist") == tables_with(bench, "ADA@") == []
+    bench.run()
+    assert bench.sql("SELECT name FROM raw_t") == [("Bo Lind",)] * 2
+    assert bench.published("email") == [("bo@x.org",)]
+
+
+def test_an_old_row_that_the_formula_cannot_read_does_not_stop_an_erasure(bench):
+    bench.pipeline("key: id", "id,name\nx,Cy Holm\n")
+    bench.run()
+    bench.pipeline("key: id\ncolumns: {id: {compute: CAST(id AS INTEGER)}}", PEOPLE)
+    bench.run()
+    assert "superseded rows in a spelling" in bench.dq("erase", "t", 42, "--yes").output
+    assert tables_with(bench, "Ada Quist") == []
+
+
 def test_a_teams_own_dagster_instance_is_erased_too(bench, tmp_path_factory):
     home = tmp_path_factory.mktemp("dagster")
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}\n")
