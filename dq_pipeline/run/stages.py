@@ -11,6 +11,7 @@ from dq_pipeline.checks import history
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.history import HISTORY
 from dq_pipeline.checks.result import Result
+from dq_pipeline.clean.cells import CHANGES, CLEAN_CHANGES
 from dq_pipeline.clean.held import build_held_rows, held_rows_are_current
 from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.config.errors import DqError
@@ -235,6 +236,7 @@ def _scan(session: Session) -> StageResult:
 def _prune_results(session: Session) -> StageResult:
     store = session.store
     history.prune(store, session.now, session.pipeline.keep_history)
+    store.state.compact()
     if not isinstance(store.warehouse, CloudWarehouse):  # There a plan takes no lock.
         sweep_drafts(store.warehouse, session.project.lock_name(session.pipeline))
     return StageResult(session.pipeline, table=store.relation(HISTORY.name, HISTORY.columns))
@@ -317,6 +319,8 @@ def _pass_gate(session: Session) -> StageResult | None:
         time = find_name((pipeline.partitions and pipeline.partitions.time) or "", table.columns)
         store.cluster(raw_name(store), ["_load"])
         store.cluster(pipeline.name, ["_row"])
+        for log in (CHANGES.name, CLEAN_CHANGES):
+            store.cluster(log, ["row_id"])
         store.cluster(table.label, [*filter(None, [time]), "_row"])
     result.results, result.counts = results, {**built.balance._asdict(), "filled": built.filled}
     result.publication, result.checked_again = gate.publication, _check_edited(session)

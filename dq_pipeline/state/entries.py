@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.state.ledger import Ledger, UserText, insert_rows, utc_now
-from dq_pipeline.warehouse.base import Warehouse
+from dq_pipeline.warehouse.base import Row, Warehouse
 from dq_pipeline.warehouse.sql import any_of, column, select, sql, table
 
 FORMAT = 3
+_MOST_ROWS = 500
 
 
 class StateEntry(NamedTuple):
@@ -45,7 +46,10 @@ class State:
         self.exists = exists
         self._writer, self._schema, self._run_id = writer, schema, run_id
         self._table = table(schema, STATE.name)
-        everyones = self._read(warehouse) if exists else {}
+        rows = self._read(warehouse) if exists else []
+        everyones = {row[0]: StateEntry(*row[:-1]) for row in rows}
+        self._superseded = {row[0]: row[-1] - 1 for row in rows}
+        """By name, how many superseded rows the table had when it was read."""
         self.owner: str | None = (
             json.loads(everyones["pipeline"].content) if "pipeline" in everyones else None
         )
@@ -109,15 +113,22 @@ class State:
         self._values |= {name: json.loads(entry.content) for name, entry in written.items()}
         self._unsaved = {}
 
+    def compact(self) -> None:
+        """Every run reads the whole table, so it must not grow without end."""
+        if sum(self._superseded.get(entry.name, 0) for entry in self._stored.values()) > _MOST_ROWS:
+            self.forget_superseded()
+
     def forget_superseded(self) -> None:
         older = "name = $name AND revision < $revision"
         entries = (sql(older, name=e.name, revision=e.revision) for e in self._stored.values())
         self._writer().delete(self._table, any_of(entries))
 
-    def _read(self, warehouse: Warehouse) -> dict[str, StateEntry]:
+    def _read(self, warehouse: Warehouse) -> list[Row]:
+        """Each name's latest entry, followed by its number of rows."""
         newest = sql("ROW_NUMBER() OVER (PARTITION BY name ORDER BY revision DESC) = 1")
-        query = select({name: column(name) for name in STATE.columns}, self._table).qualify(newest)
-        return {row[0]: StateEntry(*row) for row in warehouse.rows(query)}
+        outputs = {name: column(name) for name in STATE.columns}
+        outputs["n"] = sql("COUNT(*) OVER (PARTITION BY name)")
+        return warehouse.rows(select(outputs, self._table).qualify(newest))
 
     def _refuse_if_not_ours(self, found: Mapping[str, Any], pipeline: str) -> None:
         if (stored := found.get("format", FORMAT)) > FORMAT:

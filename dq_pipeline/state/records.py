@@ -13,7 +13,6 @@ from dq_pipeline.config.errors import DqError
 from dq_pipeline.state.store import Store
 
 Stage = Literal["raw", "clean", "scan", "fills", "judged"]
-_MOST_ROWS_CHECKSUMMED = 50_000
 
 
 @cache
@@ -42,10 +41,9 @@ class Output(BaseModel, frozen=True):
     identity: str | None = None
 
     @classmethod
-    def of(cls, store: Store, name: str) -> Self:
-        rows = store.count(name)
-        checksum = store.checksum(name) if rows <= _MOST_ROWS_CHECKSUMMED else None
-        return cls(rows=rows, checksum=checksum, identity=store.identity(name))
+    def of(cls, store: Store, name: str, trusted: str | None = None) -> Self:
+        checksum = store.checksum(name, trusted)
+        return cls(rows=store.count(name), checksum=checksum, identity=store.identity(name))
 
 
 class Build(BaseModel):
@@ -102,7 +100,7 @@ class Build(BaseModel):
         for name, left in self.outputs.items():
             if not store.has(name):
                 yield f"{name} was dropped"
-            elif Output.of(store, name) != left:
+            elif Output.of(store, name, left.checksum) != left:
                 yield f"{name} was changed outside dq"
 
 

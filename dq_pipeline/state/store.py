@@ -11,7 +11,7 @@ from sqlglot import exp
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.state.entries import STATE, State
 from dq_pipeline.state.ledger import Ledger, Record, insert_rows, staged_for
-from dq_pipeline.warehouse.base import WORK_PREFIX, Patch, StoredColumn, Warehouse
+from dq_pipeline.warehouse.base import WORK_PREFIX, Checksum, Patch, StoredColumn, Warehouse
 from dq_pipeline.warehouse.cloud import LEASES
 from dq_pipeline.warehouse.spool import Spool
 from dq_pipeline.warehouse.sql import (
@@ -19,6 +19,7 @@ from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
     column,
+    has_key_in,
     identifier,
     literal,
     select,
@@ -26,6 +27,9 @@ from dq_pipeline.warehouse.sql import (
     table,
     union_all,
 )
+
+ROWS_VERIFIED = 250_000
+"""How many rows of each table a run reads, on average, to find cells that were edited by hand."""
 
 
 class Store:
@@ -109,8 +113,7 @@ class Store:
         """A table's row count. One statement counts all of dq's tables, and scans none."""
         name = name.lower()
         if self.has(name) and name not in self._counts:
-            views = set(map(str.lower, self.views))
-            wanted = {name, *filter(self.has, self._claimed - views)} - set(self._counts)
+            wanted = {name, *self._own_tables} - set(self._counts)
             counts = (
                 sql(
                     "SELECT $name AS name, COUNT(*) AS n FROM $t AS t",
@@ -132,10 +135,23 @@ class Store:
             self._columns.pop(name.lower(), None)
             self._writer().add_columns(self.table(name), columns)
 
-    def checksum(self, name: str) -> str | None:
-        if name.lower() not in self._checksums:
-            self._checksums[name.lower()] = self.warehouse.checksum(self.table(name))
-        return self._checksums[name.lower()]
+    def checksum(self, name: str, trusted: str | None = None) -> str | None:
+        """A text that an edit of a cell changes, or None if the engine gives none for free.
+
+        A large table is read only every few runs. In between, the `trusted` checksum stands.
+        """
+        key = name.lower()
+        if key in self._checksums:
+            return self._checksums[key]
+        if not self.warehouse.scans_are_cheap:
+            names = sorted({key, *self._own_tables} - set(self._checksums))
+            marks = self.warehouse.edit_marks(list(map(self._stored, names)))
+            self._checksums |= zip(names, marks, strict=True) if marks else dict.fromkeys(names)
+        elif trusted is not None and not self._is_due_for_reading(key):
+            self._checksums[key] = trusted
+        elif found := self.warehouse.checksum(self.table(name)):
+            self._counts[key], self._checksums[key] = found.rows, str(found.total)
+        return self._checksums.get(key)
 
     def claim(self, *names: str) -> None:
         """Record tables as `dq`'s own before they are created."""
@@ -205,8 +221,11 @@ class Store:
             self.state.remember(**{key: wanted})
 
     def patch(self, name: str, patch: Patch) -> None:
+        after = self._checksum_after(name, patch)
         self._changed(name)
         self._writer().patch(self.table(name), patch)
+        if after:
+            self._counts[name.lower()], self._checksums[name.lower()] = after.rows, str(after.total)
 
     def delete(self, name: str, condition: Sql) -> None:
         self._changed(name)
@@ -279,6 +298,34 @@ class Store:
             return True
         return False
 
+    def _is_due_for_reading(self, name: str) -> bool:
+        """Whether enough runs have passed that they read `ROWS_VERIFIED` rows each, on average."""
+        entry = f"runs since reading {name}"
+        runs = (self.state.recall(entry) or 0) + 1
+        is_due = runs * ROWS_VERIFIED >= self.count(name)
+        self.state.note(entry, None if is_due else runs)
+        return is_due
+
+    def _checksum_after(self, name: str, patch: Patch) -> Checksum | None:
+        """Of a large table, worked out from the patch's rows alone."""
+        total = self._checksums.get(name.lower()) if self.warehouse.scans_are_cheap else None
+        if total is None or patch.clears or (rows := self.count(name)) <= ROWS_VERIFIED:
+            return None
+        stored, sides = self.table(name), {}
+        if patch.removed is not None:
+            is_removed = has_key_in(patch.keys, "t", patch.removed)
+            sides[-1] = sql("SELECT * FROM $stored AS t WHERE $it", stored=stored, it=is_removed)
+        if patch.added is not None:  # The union gives them the table's types and order.
+            added = select({part: column(part) for part in patch.columns}, patch.added)
+            typed = "SELECT * FROM $stored WHERE FALSE UNION ALL BY NAME SELECT * FROM $added AS a"
+            sides[1] = sql(typed, stored=stored, added=added)
+        after = Checksum(rows, int(total))
+        for sign, side in sides.items():
+            found = self.warehouse.checksum(side)
+            assert found
+            after = Checksum(after.rows + sign * found.rows, after.total + sign * found.total)
+        return after
+
     def _writer(self) -> Warehouse:
         return self.warehouse
 
@@ -319,6 +366,10 @@ class Store:
         self._changed(name)
         self._columns.pop(name.lower(), None)
         self._identities.pop(name.lower(), None)
+
+    @property
+    def _own_tables(self) -> set[str]:
+        return set(filter(self.has, self._claimed - set(map(str.lower, self.views))))
 
     @property
     def _claimed(self) -> set[str]:

@@ -19,6 +19,8 @@ from dq_pipeline.warehouse.sql import (
     ColumnType,
     Relation,
     Sql,
+    all_of,
+    any_of,
     cast,
     column,
     data_type,
@@ -64,6 +66,12 @@ class TableStatistics(NamedTuple):
     """In bytes."""
     written_at: datetime | None = None
     rows: int | None = None
+
+
+class Checksum(NamedTuple):
+    rows: int
+    total: int
+    """The sum of the rows' hashes, so a patch can add to it and take from it."""
 
 
 class Patch(NamedTuple):
@@ -261,9 +269,13 @@ class Warehouse(ABC):
         """The columns that a query would return. The query is not run."""
         raise DqError(f"`source.query` is not available on {self.dialect}.")
 
-    def checksum(self, table: Sql) -> str | None:
-        """A checksum of all cells, or None on an engine where reading a table has a cost."""
+    def checksum(self, rows: Sql) -> Checksum | None:
+        """None on an engine where reading a table has a cost."""
         return None
+
+    def edit_marks(self, tables: Sequence[exp.Table]) -> Sequence[str] | None:
+        """For each table, a text that changes when someone updates a cell. It reads no row."""
+        return self.change_marks(tables)
 
     def change_marks(self, tables: Sequence[exp.Table]) -> list[str] | None:
         """For each table, a text that changes with its rows. None if that would have a cost."""
@@ -393,6 +405,25 @@ class Warehouse(ABC):
 
     def delete(self, table: exp.Table, condition: Sql) -> None:
         self.execute(exp.Delete(this=table.copy(), where=exp.Where(this=condition.copy())))
+
+    def near(self, key: str, of: str, listing: Sql) -> list[Sql]:
+        """Conditions that hold for the rows whose id is listed, if the engine needs them to prune.
+
+        Ids start with their delivery's, so each delivery is one range.
+        """
+        if not self.prunes_by_constants:
+            return []
+        listed = "SELECT MIN($id), MAX($id) FROM $listing AS r GROUP BY SUBSTRING($id, 1, $length)"
+        for length in (16, 0):
+            query = sql(f"{listed} LIMIT 33", id=column(key), listing=listing, length=length)
+            if len(ranges := self.rows(query)) <= 32:
+                break
+        within = "$id BETWEEN $low AND $high"
+        return [any_of(sql(within, id=column(key, of), low=a, high=b) for a, b in sorted(ranges))]
+
+    def is_listed(self, listing: Sql) -> Sql:
+        """True for a row of the table called `t` whose `_row` is in the listing."""
+        return all_of([*self.near("_row", "t", listing), has_key_in(["_row"], "t", listing)])
 
     def patch(self, table: exp.Table, patch: Patch) -> None:
         """Atomic only inside a `transaction`, unless an engine has a statement for it."""

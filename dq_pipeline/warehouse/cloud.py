@@ -78,14 +78,14 @@ class Lease:
     @contextmanager
     def watched(self, wait: timedelta) -> Iterator[None]:
         """Wait until no run has the lease, and raise after the block if one has had it since."""
-        deadline, announced = time.monotonic() + wait.total_seconds(), False
-        while (before := self._state()) and (holder := before[0]):
-            if time.monotonic() >= deadline:
-                raise WarehouseHeld(f"{self._place} is held by {holder}.")
-            if not announced:
-                print(f"Waiting for {self._place}, held by {holder}.", file=sys.stderr)
-                announced = True
-            time.sleep(_POLL_SECONDS)
+        before = None
+
+        def holder() -> str | None:
+            nonlocal before
+            before = self._state()
+            return before[0] if before else None
+
+        self._wait_for(holder, time.monotonic() + wait.total_seconds())
         yield
         if self._state() != before:
             raise Disturbed(f"A run changed {self._place} while it was read. Try again.")
@@ -108,12 +108,17 @@ class Lease:
             warehouse.execute(
                 exp.Create(kind="TABLE", this=self._table, expression=row, exists=True)
             )
-        announced = False
-        while True:
+
+        def rival() -> str | None:
             with suppress(WarehouseUnavailable):  # Two updates at once: the other one won.
                 self._update(self._me, "holder IS NULL OR renewed < dq_epoch_now() - $seconds")
-            if (holder := self._holder()) == self._me:
-                return
+            return None if (holder := self._holder()) == self._me else holder or "another run"
+
+        self._wait_for(rival, deadline)
+
+    def _wait_for(self, other_holder: Callable[[], str | None], deadline: float) -> None:
+        announced = False
+        while holder := other_holder():
             if time.monotonic() >= deadline:
                 raise WarehouseHeld(f"{self._place} is held by {holder}.")
             if not announced:
@@ -200,10 +205,9 @@ class CloudWarehouse(Warehouse):
         if patch.clears or patch.removed is None:
             super().patch(table, patch)
             return
-        bounds = self._bounds(patch)
         if patch.added is None:
             is_removed = has_key_in(patch.keys, table.name, patch.removed)
-            self.delete(table, all_of([*bounds(table.name), is_removed]))
+            self.delete(table, all_of([*self._bounds(patch, table.name), is_removed]))
             return
         # A key to remove comes with no cells. A row to add comes with no key, so it matches none.
         keys = {f"_dq_key_{at}": key for at, key in enumerate(patch.keys)}
@@ -212,7 +216,7 @@ class CloudWarehouse(Warehouse):
         removed = {alias: column(key) for alias, key in keys.items()} | dict.fromkeys(cells)
         both = union_all([select(no_keys | cells, patch.added), select(removed, patch.removed)])
         same = all_of(column(key, "dq_old").eq(column(a, "dq_new")) for a, key in keys.items())
-        same = all_of([*bounds("dq_old"), same])
+        same = all_of([*self._bounds(patch, "dq_old"), same])
         names = [self.render(identifier(name)) for name in cells]
         old, new = (self.render(identifier(alias)) for alias in ("dq_old", "dq_new"))
         self.merge(
@@ -223,14 +227,10 @@ class CloudWarehouse(Warehouse):
             f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f'{new}.{n}' for n in names)})",
         )
 
-    def _bounds(self, patch: Patch) -> Callable[[str], list[Sql]]:
-        """Given a table's alias, the range of the removed ids, by which a statement prunes."""
-        if not (self.prunes_by_constants and list(patch.keys) == ["_row"]):
-            return lambda alias: []
-        ends = sql("SELECT MIN(_row), MAX(_row) FROM $removed AS r", removed=patch.removed)
-        [(low, high)] = self.rows(ends)
-        within = "$id BETWEEN $low AND $high"
-        return lambda alias: [sql(within, id=column("_row", alias), low=low or "", high=high or "")]
+    def _bounds(self, patch: Patch, alias: str) -> list[Sql]:
+        assert patch.removed is not None
+        is_by_row = list(patch.keys) in (["_row"], ["row_id"])
+        return self.near(patch.keys[0], alias, patch.removed) if is_by_row else []
 
     def merge(self, table: exp.Table, statement: str) -> None:
         self.execute(statement)

@@ -18,6 +18,7 @@ from sqlglot import exp
 
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.warehouse.base import (
+    Checksum,
     Patch,
     Row,
     StoredColumn,
@@ -151,8 +152,11 @@ class Draft(Warehouse):
             return TableStatistics(rows=self.count(table))
         return self._real.statistics(self._aside(table) if layer else table)
 
-    def checksum(self, table: Sql) -> str | None:
-        return self._real.checksum(self._redirected(table))
+    def checksum(self, rows: Sql) -> Checksum | None:
+        return self._real.checksum(self._redirected(rows))
+
+    def edit_marks(self, tables: Sequence[exp.Table]) -> Sequence[str] | None:
+        return self._real.edit_marks(list(map(self._as_is, tables)))
 
     def quickly_proves_distinct(self, rows: Sql, integer: Sql) -> bool:
         return self._real.quickly_proves_distinct(self._redirected(rows), integer)

@@ -22,6 +22,7 @@ from sqlglot import exp
 from dq_pipeline.config.settings import RelativePath
 from dq_pipeline.warehouse.base import (
     BATCH_ROWS,
+    Checksum,
     Row,
     StoredColumn,
     TableStatistics,
@@ -185,9 +186,9 @@ class DuckDB(Warehouse):
         )
         return dict(self.rows(listing))
 
-    def checksum(self, table: Sql) -> str:
-        query = "SELECT CAST(SUM(HASH(dq_whole_row)) AS TEXT) FROM $table AS dq_whole_row"
-        return str(self.value(sql(query, table=table)))
+    def checksum(self, rows: Sql) -> Checksum:
+        query = "SELECT COUNT(*), COALESCE(SUM(HASH(dq_whole_row)), 0) FROM $rows AS dq_whole_row"
+        return Checksum(*self.rows(sql(query, rows=rows))[0])
 
     def columns(self, table: exp.Table) -> list[StoredColumn]:
         return self.query_columns(table)

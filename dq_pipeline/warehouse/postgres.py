@@ -337,6 +337,11 @@ class Postgres(Warehouse):
               OR oid IN (SELECT relid FROM PG_PARTITION_TREE({self._oid(table)})))"""
         return TableStatistics(self.value(size))
 
+    def edit_marks(self, tables: Sequence[exp.Table]) -> Sequence[str]:
+        """The server's count of updated rows. dq's builds only insert and delete."""
+        counts = ", ".join(f"PG_STAT_GET_TUPLES_UPDATED({self._oid(table)})" for table in tables)
+        return list(map(str, self.rows(f"SELECT {counts}")[0]))
+
     def quickly_proves_distinct(self, rows: Sql, integer: Sql) -> bool:
         """Sorting integers takes a third of the time of grouping them."""
         same = "SELECT COUNT(DISTINCT $key) = COUNT(*) FROM $rows AS t"

@@ -6,7 +6,7 @@ import os
 import dagster as dg
 import pytest
 
-from dq_pipeline.state import changeset, records
+from dq_pipeline.state import changeset, entries, records, store
 from dq_pipeline.warehouse import duckdb
 from dq_pipeline_tests import faults, scripted_models  # noqa: F401
 from dq_pipeline_tests.workbench import finding
@@ -71,18 +71,50 @@ def test_a_dropped_table_is_rebuilt(built, table):
 
 
 @pytest.mark.parametrize("table", ["t", "judged_t"])
-def test_an_edit_by_hand_is_noticed_in_a_small_table_and_undone_on_request(
-    built, table, monkeypatch
-):
-    before, edit = contents(built), f"UPDATE {table} SET colour = 'blue' WHERE id = '1'"
-    built.sql(edit)
+def test_an_edit_by_hand_is_undone(built, table):
+    before = contents(built)
+    built.sql(f"UPDATE {table} SET colour = 'blue' WHERE id = '1'")
     assert built.run().rebuilds[table] == f"{table} was changed outside dq"
     assert contents(built) == before
-    monkeypatch.setattr(records, "_MOST_ROWS_CHECKSUMMED", 0)
-    built.run()
-    built.sql(edit)
-    built.run(full_refresh=True)
-    assert contents(built) == before
+
+
+@pytest.mark.parametrize("table", ["t", "judged_t"])
+def test_an_edit_of_a_large_table_is_undone_in_its_turn_despite_patches(built, table, monkeypatch):
+    monkeypatch.setattr(store, "ROWS_VERIFIED", 2)
+
+    def rebuilds(turns):
+        for turn in turns:
+            built.write("in/b.csv", f"id,colour,note\n5,red,\n6,blue,day {turn}\n")
+            yield built.run().rebuilds.get(table)
+
+    assert list(rebuilds(range(4))) == [None] * 4
+    built.sql(f"UPDATE {table} SET colour = 'blue' WHERE id = '1'")
+    assert list(filter(None, rebuilds(range(4, 7)))) == [f"{table} was changed outside dq"]
+    assert built.sql(f"SELECT colour FROM {table} WHERE id = '1'") == [("red",)]
+
+
+def test_an_update_on_postgresql_is_undone(on_engine):
+    bench = on_engine("postgres")
+    bench.pipeline("key: id", ROWS)
+    bench.run()
+    bench.write("in/a.csv", f"{ROWS}5,red,\n")
+    assert not bench.run().rebuilds
+    assert not bench.run().rebuilds
+    bench.sql("UPDATE judged_t SET colour = 'blue' WHERE id = '1'")
+    # The server counts the update when its session has ended.
+    assert any(bench.run().rebuilds for _ in range(3))
+    assert bench.sql("SELECT colour FROM judged_t WHERE id = '1'") == [("red",)]
+
+
+def test_the_state_does_not_grow_with_the_number_of_runs(built, monkeypatch):
+    monkeypatch.setattr(entries, "_MOST_ROWS", 10)
+    sizes = []
+    for turn in range(8):
+        built.write(f"in/b{turn}.csv", f"id,colour,note\n{turn + 5},red,\n")
+        assert not built.run().rebuilds
+        sizes += built.sql("SELECT COUNT(*) - COUNT(DISTINCT name) FROM dq_state")[0]
+    assert max(sizes) < 30
+    assert published(built) == list(range(1, 13))
 
 
 def test_an_edited_clean_table_is_not_published(built):

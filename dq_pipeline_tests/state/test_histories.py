@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import pytest
 
+from dq_pipeline.state import store
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline_tests import faults
 from dq_pipeline_tests.histories import History, outcome
@@ -18,13 +19,15 @@ SEEDS = int(os.environ.get("DQ_SEEDS", 1))
 
 
 @pytest.mark.parametrize("seed", range(1, SEEDS + 1))  # Seed 0 has no models.
-def test_patched_tables_equal_rebuilt_ones(bench, tmp_path_factory, seed):
+def test_patched_tables_equal_rebuilt_ones(bench, tmp_path_factory, monkeypatch, seed):
+    monkeypatch.setattr(store, "ROWS_VERIFIED", 5)  # So checksums are patched too.
     history, patched = History(bench, seed), 0
     bench.run()
     for _ in range(8):
         history.happen(with_kills=True)
         report = bench.run()
         patched += "t" not in report.rebuilds
+        assert not any("outside dq" in why for why in report.rebuilds.values()), history.log
         # In a copy, so that a fault in a patch is carried along and not rebuilt away.
         folder = shutil.copytree(bench.folder, tmp_path_factory.mktemp("copy") / "project")
         twin = Workbench.existing(folder, bench.warehouse)
