@@ -187,7 +187,8 @@ class History:
 
 def outcome(bench, report):
     """Every table, the counts, and each check's figures."""
-    tables = {name: sorted(bench.sql(f"SELECT * FROM {name}"), key=repr) for name in TABLES}
+    names = *TABLES, *(("placeholders", "dq_values") if bench.project.pipelines["t"].scan else ())
+    tables = {name: sorted(bench.sql(f"SELECT * FROM {name}"), key=repr) for name in names}
     checks = {
         check.check: (check.status, check.rows, check.value, check.failing_rows, check.group)
         for check in report.checks

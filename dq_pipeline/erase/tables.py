@@ -55,6 +55,9 @@ class Tables:
             declared = USER_TEXT.get(table) or (
                 UserText() if goes_with_rows else UserText(texts, messages=texts)
             )
+            if declared.is_disposable:
+                self.store.drop(table)
+                continue
             self._erase_records(table, declared, texts)
             for name in (*declared.messages, *declared.labels):
                 self._redact(table, name, is_label=name in declared.labels)

@@ -9,10 +9,13 @@ from statistics import median_low
 from string import ascii_lowercase, digits
 from typing import Any, NamedTuple
 
+from sqlglot import exp
+
 from dq_pipeline.clean.decisions import PLACEHOLDER
 from dq_pipeline.config.names import in_usual_width
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.sql import (
+    Columns,
     Relation,
     Sql,
     any_of,
@@ -222,10 +225,8 @@ def _comparable_text(rows: Relation, name: str) -> Sql:
     )
 
 
-def take_census(
-    warehouse: Warehouse, rows: Relation, name: str, proposed: Sequence[str] | None = None
-) -> Census:
-    """`proposed` are patterns to match in place of the built-in ones."""
+def take_census(warehouse: Warehouse, name: str, values: Sql) -> Census:
+    """`values` are the column's distinct values, `described`."""
     nothing = {"no_text": cast(None, "text"), "no_number": cast(None, "float")}
     totals = (
         sql(
@@ -252,7 +253,7 @@ def take_census(
                 FROM described GROUP BY shape
             ) AS s ON s.shape = d.shape WHERE LENGTH(d.v) <= $longest
         ) SELECT * FROM $parts AS p""",
-        described=_described(rows.only([name]), name, proposed),
+        described=values,
         longest=LONGEST_VALUE,
         parts=union_all([*totals, *lists]),
     )
@@ -266,22 +267,43 @@ def take_census(
             sums[part] = Total(value.rows or 0, value.shape_values)
     present, numeric, digits = sums["TRUE"], sums["is_numeric"], sums["has_digit"]
     listed = {value for values in by_list.values() for value in values}
-    values = sorted(listed, key=lambda value: (-value.rows, value.text))
+    commonest = sorted(listed, key=lambda value: (-value.rows, value.text))
     matched = frozenset(value.text for value in by_list["proposed"])
-    return Census(name, present, numeric, digits, values, sorted(by_list["sample"]), matched)
+    return Census(name, present, numeric, digits, commonest, sorted(by_list["sample"]), matched)
 
 
-def _described(rows: Relation, name: str, proposed: Sequence[str] | None) -> Sql:
+def scanned_columns(rows: Relation) -> list[str]:
+    return [name for name, kind in rows.columns.items() if kind not in ("boolean", "other")]
+
+
+def value_counts(rows: Relation, name: str) -> Sql:
+    """Each distinct text `v` of a column, with its number of rows `n`."""
     # Grouped before trimming too, as trimming every row costs more than grouping it.
     stored = sql(
         "SELECT cell, COUNT(*) AS copies FROM $cells AS c WHERE cell IS NOT NULL GROUP BY 1",
-        cells=select({"cell": column(name)}, rows.source),
+        cells=select({"cell": column(name)}, rows.only([name]).source),
     )
-    counted = sql(
+    return sql(
         "SELECT $text AS v, CAST(SUM(copies) AS BIGINT) AS n FROM $stored AS s GROUP BY 1",
         text=_comparable_text(Relation(name, stored, {"cell": rows.columns[name]}), "cell"),
         stored=stored,
     )
+
+
+DESCRIBED: Columns = {
+    "v": "text",
+    "n": "integer",
+    "dice": "text",
+    "shape": "text",
+    "amount": "float",
+    "is_numeric": "boolean",
+    "has_digit": "boolean",
+    "proposed": "boolean",
+}
+
+
+def described(counted: Sql, proposed: Sequence[str] | None = None) -> exp.Select:
+    """`value_counts`, with the columns `DESCRIBED`. `proposed` replace the built-in patterns."""
     text = column("v")
     shape = sql("SUBSTRING(v, 1, $length)", length=_SHAPE_LENGTH)
     for characters, mark in (("[^ -`{-~]", "a"), ("[A-Z]", "A"), ("[0-9]", "d")):

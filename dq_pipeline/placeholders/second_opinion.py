@@ -18,12 +18,13 @@ from dq_pipeline.placeholders.census import (
     Census,
     Suspicion,
     Value,
+    described,
     statistics_of,
     take_census,
 )
 from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.warehouse.base import Warehouse, WarehouseError, WarehouseUnavailable
-from dq_pipeline.warehouse.sql import Relation
+from dq_pipeline.warehouse.sql import Sql
 from dq_pipeline.warehouse.text_sql import portable
 
 Suspects = dict[Value, Suspicion]
@@ -64,7 +65,7 @@ class SecondOpinion:
         return [settings.type, settings.label, *settings.plugin_method()]
 
     def proposed(
-        self, warehouse: Warehouse, rows: Relation, columns: Sequence[Census]
+        self, warehouse: Warehouse, values_of: Mapping[str, Sql], columns: Sequence[Census]
     ) -> Iterator[Suspects]:
         """For each column, the values that the model's patterns match."""
         replies = self._ask("chat_scan_propose", list(map(_packet, columns)), _PROPOSALS)
@@ -72,7 +73,7 @@ class SecondOpinion:
             suspects: Suspects = {}
             for regex in reply["patterns"][:_PATTERNS] if reply else ():
                 try:
-                    values = _matching(warehouse, rows, census, regex)
+                    values = _matching(warehouse, values_of[census.name], census, regex)
                 except ValueError as problem:
                     self.notes.append(f"{census.name}: left out {regex[:80]!r}: {problem}")
                     continue
@@ -146,10 +147,10 @@ class SecondOpinion:
         return [None if isinstance(a, Failure) else json.loads(a.value or "") for a in answers]
 
 
-def _matching(warehouse: Warehouse, rows: Relation, census: Census, regex: str) -> list[Value]:
+def _matching(warehouse: Warehouse, counted: Sql, census: Census, regex: str) -> list[Value]:
     """A model's pattern runs only in the warehouse, whose matchers do not backtrack."""
     try:
-        found = take_census(warehouse, rows, census.name, [portable(regex)])
+        found = take_census(warehouse, census.name, described(counted, [portable(regex)]))
     except WarehouseUnavailable:
         raise
     except WarehouseError:

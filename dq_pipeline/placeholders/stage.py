@@ -24,15 +24,17 @@ from dq_pipeline.config.terminal import tracked
 from dq_pipeline.placeholders.census import UNSURE, ScanFinding, Value, statistics_of, take_census
 from dq_pipeline.placeholders.detectors import Detectors
 from dq_pipeline.placeholders.second_opinion import SecondOpinion, Suspects
-from dq_pipeline.sources.base import Raw, Source
+from dq_pipeline.placeholders.values import patch_values, rebuild_values, values_in
+from dq_pipeline.sources.base import Arrivals, Source
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.ledger import Ledger, UserText
-from dq_pipeline.state.records import Build, Inputs, decide
+from dq_pipeline.state.records import Build, BuildPlan, Inputs, decide
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Warehouse
-from dq_pipeline.warehouse.sql import NUMBERS, Relation, column, is_in, select, sql
+from dq_pipeline.warehouse.sql import NUMBERS, Relation, Sql, column, select, sql
 
 _MOST_APART = 3
+_DECISIONS = "the decisions"
 
 
 def with_numbers_as_one(suspects: Suspects) -> Suspects:
@@ -85,22 +87,20 @@ def _and_others(others: list[Value]) -> str:
 MOST_IN_A_COLUMN = 500
 
 
-def scan_rows(
+def scan_values(
     warehouse: Warehouse,
-    rows: Relation,
+    values_of: Mapping[str, Sql],
     is_settled: Callable[[str, str], bool] = lambda column, value: False,
     opinion: SecondOpinion | None = None,
     is_ordinary: Callable[[str, str], bool] = lambda column, value: False,
 ) -> list[ScanFinding]:
     """Return the findings in column order, leaving out the values that are settled."""
-    names = [name for name, kind in rows.columns.items() if kind not in ("boolean", "other")]
-    censuses = [
-        take_census(warehouse, rows, name) for name in tracked(names, "scanning", len(names))
-    ]
+    names = tracked(list(values_of), "scanning", len(values_of))
+    censuses = [take_census(warehouse, name, values_of[name]) for name in names]
     censuses = [census for census in censuses if census.values]
     by_column = [dict(Detectors(census).suspects()) for census in censuses]
     if opinion:
-        proposed = opinion.proposed(warehouse, rows, censuses)
+        proposed = opinion.proposed(warehouse, values_of, censuses)
         by_column = [more | built_in for more, built_in in zip(proposed, by_column, strict=True)]
     columns, suspected = [], set[Value]()
     for census, suspects in zip(censuses, by_column, strict=True):
@@ -150,6 +150,8 @@ class ScanBuild(Build):
     user_text = ["notes", "counts"]
 
     source_version: str = ""
+    position: int = 0
+    """The source's position at this build."""
     loads: list[str] | None = None
     """The deliveries that the scan saw; None if the source is a table."""
     counts: list[tuple[str, str, int]] = []
@@ -180,13 +182,12 @@ class Scanner:
     sensitive: Sequence[str] = ()
     """The sensitive columns. They are not scanned, as nobody could be shown the findings."""
 
-    @cached_property
-    def raw(self) -> Raw:
-        return self.source.raw()
-
-    @cached_property
-    def _rows(self) -> Relation:
-        return under_published_names(self.settings, self.raw.rows)
+    def _scanned(self, loads: Sequence[str] | None = None) -> Relation:
+        raw = self.source.raw(loads)
+        rows = under_published_names(self.settings, raw.rows)
+        added = raw.rows.columns.keys() - set(raw.names)
+        sensitive = {find_name(name, rows.columns) for name in self.sensitive}
+        return rows.only(rows.columns.keys() - added - sensitive)
 
     @cached_property
     def _decided(self) -> dict[tuple[str, str], Decision]:
@@ -203,23 +204,17 @@ class Scanner:
         standardized = (name for name, rules in self.settings.columns.items() if rules.standardize)
         return {name: Speller(self.references[name]) for name in standardized}
 
-    def open_findings(self) -> list[ScanFinding]:
+    def open_findings(self, values_of: Mapping[str, Sql] | None = None) -> list[ScanFinding]:
         """Scan, leaving out what people have decided and what the pipeline file accounts for."""
-        added = self.raw.rows.columns.keys() - set(self.raw.names)
-        sensitive = {find_name(name, self._rows.columns) for name in self.sensitive}
-        data = self._rows.only(self._rows.columns.keys() - added - sensitive)
-        return scan_rows(
-            self.store.warehouse, data, self._is_settled, self.opinion, self._is_ordinary
+        values_of = values_in(self._scanned()) if values_of is None else values_of
+        return scan_values(
+            self.store.warehouse, values_of, self._is_settled, self.opinion, self._is_ordinary
         )
 
-    def confirmed(self, loads: list[str] | None = None) -> list[Placeholder]:
+    def confirmed(self, loads: Sequence[str] | None = None) -> list[Placeholder]:
         """Count the rows of each confirmed placeholder, in all deliveries or only in `loads`."""
-        rows, counted = self._rows, []
-        if loads is not None:
-            rows = rows.where(is_in(column("_load"), loads))
+        rows, counted = self._scanned(loads), []
         for (key, text), decision in sorted(self._decided.items()):
-            if find_name(key, self.sensitive):
-                continue
             if decision.value == PLACEHOLDER and (name := find_name(key, rows.columns)):
                 listed = is_listed(column(name), rows.columns[name], [text])
                 counted.append((name, decision, sql("COUNT_IF($listed)", listed=listed)))
@@ -231,54 +226,87 @@ class Scanner:
         ]
 
     def build(self, *, full_refresh: bool = False) -> ScanBuild:
-        """A placeholder stands out from all of a column's values, so all rows are read."""
+        """A placeholder stands out from its whole column, so all distinct values are weighed."""
         store, opinion, last = self.store, self.opinion, ScanBuild.last(self.store)
-        version = self.source.version
-        written = {
-            n: (rules.missing, rules.also_named) for n, rules in self.settings.columns.items()
-        }
-        inputs = Inputs(
-            settings={
-                "the source's rows": fingerprint(version, self.source.edition),
-                "the erased keys": self.source.erased_keys.version,
-                "the pipeline file": fingerprint(
-                    self.settings.source.missing, written, self.sensitive, *self._spellers
-                ),
-                "the allowed values": fingerprint(
-                    {n: r.fingerprint for n, r in self.references.items()}
-                ),
-                "the decisions": fingerprint(
-                    [decision.decision_id for decision in self._decided.values()]
-                ),
-                "the model": fingerprint(opinion and opinion.fingerprint()),
-            }
-        )
+        inputs, version, rows = self._inputs(), self.source.version, self._scanned()
         plan = decide(store, last, inputs, full_refresh=full_refresh)
         if last and plan.action == "skip":
             return last
-        confirmed = self.confirmed()
-        findings = [
-            Placeholder(name, value, rows, verdict, reason, json.dumps(statistics))
-            for name, value, rows, verdict, reason, statistics in self.open_findings()
-        ]
-        counts = [
-            (finding.column_name, finding.value, finding.row_count)
-            for finding in (*findings, *confirmed)
-        ]
-        arrived = last.arrived if last else []
-        if last and last.source_version != version:
-            arrived = self._arrived(last, confirmed)
-        build = ScanBuild(
-            source_version=version,
-            loads=self._deliveries,
-            counts=[] if self._deliveries else counts,
-            arrived=arrived,
-            notes=opinion.notes if opinion else [],
-            finished=not opinion or opinion.is_complete,
-        )
+        arrivals = self.source.since(last.position) if last else Arrivals()
+        if plan.action == "patch" and not self._can_read(arrivals.removed):
+            plan = BuildPlan("rebuild", "it missed rows that have been deleted since")
+        sides = [(sign, loads) for sign, loads in zip((1, -1), arrivals, strict=True) if loads]
         with Changeset(store, last, plan) as changes:
-            changes.replace_rows(PLACEHOLDERS.name, PLACEHOLDERS.columns, [*findings, *confirmed])
+            if not self.source.deliveries.events:  # Any change rebuilds, so nothing is kept.
+                values_of: Mapping[str, Sql] = values_in(rows)
+            elif changes.is_patch:
+                changed = [(sign, self._scanned(loads)) for sign, loads in sides]
+                values_of = patch_values(changes, rows, changed)
+            else:
+                values_of = rebuild_values(changes, rows)
+            are_counted = last and last.inputs.data.get(_DECISIONS) == inputs.data[_DECISIONS]
+            is_patch = changes.is_patch and are_counted
+            confirmed = self._confirmed_after(sides) if is_patch else self.confirmed()
+            findings = [
+                Placeholder(name, value, count, verdict, why, json.dumps(statistics))
+                for name, value, count, verdict, why, statistics in self.open_findings(values_of)
+            ]
+            findings += confirmed
+            arrived = last.arrived if last else []
+            if last and last.source_version != version:
+                arrived = self._arrived(last, confirmed)
+            counts = [(found.column_name, found.value, found.row_count) for found in findings]
+            build = ScanBuild(
+                source_version=version,
+                position=self.source.position,
+                loads=self._deliveries,
+                counts=[] if self._deliveries else counts,
+                arrived=arrived,
+                notes=opinion.notes if opinion else [],
+                finished=not opinion or opinion.is_complete,
+            )
+            changes.replace_rows(PLACEHOLDERS.name, PLACEHOLDERS.columns, findings)
             return changes.commit(build, inputs)
+
+    def _inputs(self) -> Inputs:
+        source, opinion, columns = self.source, self.opinion, self.settings.columns.items()
+        other_names = {name: rules.also_named for name, rules in columns}
+        missing = self.settings.source.missing, {name: rules.missing for name, rules in columns}
+        return Inputs(
+            settings={
+                "the source": source.edition,
+                "the source's columns": fingerprint(
+                    self._scanned().columns, source.exact_types, other_names
+                ),
+                "the erased keys": source.erased_keys.version,
+            },
+            data={
+                "the deliveries": source.version,
+                "the pipeline file": fingerprint(missing, *self._spellers),
+                "the allowed values": fingerprint(
+                    {name: listed.fingerprint for name, listed in self.references.items()}
+                ),
+                _DECISIONS: fingerprint([made.decision_id for made in self._decided.values()]),
+                "the model": fingerprint(opinion and opinion.fingerprint()),
+            },
+        )
+
+    def _can_read(self, loads: Sequence[str]) -> bool:
+        """Whether the source still has the rows of these deliveries, which no longer count."""
+        if not loads:
+            return True
+        raw, deliveries = self.source.raw(loads), self.source.deliveries
+        there = self.store.warehouse.count((raw.lines or raw.rows).source)
+        is_whole = there == sum(map(deliveries.rows_in_raw, loads))
+        return is_whole and deliveries.lost.keys().isdisjoint(loads)
+
+    def _confirmed_after(self, sides: Sequence[tuple[int, Sequence[str]]]) -> list[Placeholder]:
+        """The stored counts, with those of the deliveries that came and went."""
+        stored = [found for found in self.store.read(PLACEHOLDERS) if found.verdict == "confirmed"]
+        rows = Counter({found[:2]: found.row_count for found in stored})
+        for sign, loads in sides:
+            rows.update({found[:2]: sign * found.row_count for found in self.confirmed(loads)})
+        return [found._replace(row_count=rows[found[:2]]) for found in stored]
 
     @property
     def _deliveries(self) -> list[str] | None:

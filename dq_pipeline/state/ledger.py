@@ -53,6 +53,8 @@ class UserText:
     """Prose that may quote a cell in a record about something else. The quotation is redacted."""
     labels: Sequence[str] = ()
     """As `messages`, where the whole text may be one short cell."""
+    is_disposable: bool = False
+    """Whether erasure drops the table, which the next run builds again."""
 
 
 USER_TEXT: dict[str, UserText] = {}

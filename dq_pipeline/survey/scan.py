@@ -10,7 +10,8 @@ from dq_pipeline.clean.reference import read_references
 from dq_pipeline.models.cache import CachedModel
 from dq_pipeline.placeholders.census import ScanFinding
 from dq_pipeline.placeholders.second_opinion import SecondOpinion
-from dq_pipeline.placeholders.stage import Scanner, scan_rows
+from dq_pipeline.placeholders.stage import Scanner, scan_values
+from dq_pipeline.placeholders.values import values_in
 from dq_pipeline.project.project import Project
 from dq_pipeline.sources.kinds import open_rows
 from dq_pipeline.state.store import Store
@@ -23,7 +24,7 @@ def scan_source(source: OpenSource, opinion: SecondOpinion | None = None) -> lis
     """Find placeholders. For a pipeline, list its open findings and those people confirmed."""
     store, pipeline = source.store, source.pipeline
     if pipeline is None:
-        return scan_rows(store.warehouse, source.rows, opinion=opinion)
+        return scan_values(store.warehouse, values_in(source.rows), opinion=opinion)
     rows, references = open_rows(store, pipeline.source), read_references(store, pipeline)
     scanning = Scanner(store, pipeline, rows, references, opinion, pipeline.sensitive)
     confirmed = (

@@ -289,3 +289,30 @@ class TestWithAChatModel:
         assert bench.sql("SELECT value, verdict FROM placeholders") == [("n/a", "placeholder")]
         self.server.script = self.answer
         assert [bench.run().facts["scan_calls"] for _ in range(2)] == [2, 0]
+
+
+def test_a_patched_scan_equals_a_new_one_and_erasure_drops_its_values(bench):
+    def deliver(file, first, junk):
+        ages = [*range(20, 60), *junk]
+        rows = (f"p{first + at},{age}" for at, age in enumerate(ages))
+        bench.write(f"in/{file}.csv", "\n".join(["id,age", *rows]))
+
+    def found():
+        return [sorted(bench.sql(f"SELECT * FROM {t}")) for t in ("placeholders", "dq_values")]
+
+    bench.pipeline("scan: true\nkey: id")
+    deliver("a", 100, [-999, "unknown"])
+    bench.run()
+    with open_reviews(bench.project, write=True) as reviews:
+        [item] = (item for item in reviews.items("queue") if item.input_text == "-999")
+        reviews.decide(item.item_id, "accept", None, "a test")
+    for file, first, junk in (("b", 200, [-999] * 2), ("a", 300, ["?"]), ("c", 400, [-999])):
+        deliver(file, first, junk)
+        assert "placeholders" not in bench.run().rebuilds
+    patched = found()
+    assert [row[1:3] for row in patched[0]] == [("-999", 3), ("?", 1)]
+    bench.run(full_refresh=True)
+    assert found() == patched
+    assert bench.dq("erase", "t", "p401", "--yes").exit_code == 0
+    bench.run()
+    assert bench.sql("SELECT v FROM dq_values WHERE v IN ('p401', 'p402')") == [("p402",)]
