@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from math import inf
 from typing import NamedTuple
 
 from dq_pipeline.checks.base import Check
@@ -29,6 +30,8 @@ from dq_pipeline.why.values import moved_values, unlisted_values
 _BASELINE, _EXPLAINED_PER_CHECK, _EXPLAINED, _FEWEST_ROWS = 7, 3, 20, 10
 _STEADY = 0.1
 """A cause is looked for again once a finding's figure has moved by more than this share."""
+_GROWTH = 2
+"""Of the figure, before all rows are read again. So each row is read about twice, in all."""
 
 
 class Explanation(NamedTuple):
@@ -47,6 +50,8 @@ class _Cause(NamedTuple):
     where: str = ""
     finding: str = ""
     file: str | None = None
+    kept_at: float | None = None
+    """The latest figure, if the cause was found at another."""
 
     def added_to(self, result: Result) -> Result:
         summary, detail = result.summary, result.detail or result.summary
@@ -68,8 +73,10 @@ class Explainer:
     at_gate: Mapping[str, Scope] = field(default_factory=dict)
     """By check, its scope on a table that is about to be published."""
 
-    def explain(self, check: Check, result: Result) -> Explanation:
+    def explain(self, check: Check, result: Result, *, reads_all: bool = True) -> Explanation:
         for contrast, file in self._contrasts(check, result):
+            if not (reads_all or contrast.before):
+                break
             if segments := contrast.segments():
                 return Explanation(segments, file)
         return Explanation([])
@@ -93,29 +100,38 @@ class Explainer:
         sensitive = self.checker.context.sensitive
         figure = float(result.failing_rows or result.value or 0)
         basis = fingerprint(check.signature(), sorted(sensitive))
-        if known and known.basis == basis and isinstance(check, RowRule):
-            if known.figure == figure:
-                return known
-            is_steady = abs(figure - known.figure) <= _STEADY * known.figure
-            if is_steady and not isinstance(check, AcceptedValues):
-                return known._replace(finding="")
+        known = known if known and known.basis == basis and isinstance(check, RowRule) else None
+        if known and (known.kept_at or known.figure) == figure:
+            return known
         cause, is_shown = _Cause(basis, figure), not reads_any(check, sensitive)
         if isinstance(check, Drift):
             return cause._replace(values=moved_values(result.chart.get("shares", {})))
+        moved = figure / known.figure if known and known.figure else inf
+        is_whole = self.checker.pipeline.unit_of(check) == "table"
+        reads_all = not (is_whole and 1 <= moved < _GROWTH)
         if isinstance(check, AcceptedValues) and is_shown:
-            values = unlisted_values(check, *next(self._contrasts(check, result, False))[0].now)
-            cause = cause._replace(values=values)
+            cause = cause._replace(values=self._unlisted(check, result, reads_all))
+        kept = known and known._replace(values=cause.values, finding="", kept_at=figure)
+        if kept and abs(moved - 1) <= _STEADY:
+            return kept
         if not (is_shown or isinstance(check, RowRule)) or (result.rows or 0) < _FEWEST_ROWS:
             return cause
-        segments, file = self.explain(check, result)
+        reads_all = reads_all or bool(known and known.file)
+        segments, file = self.explain(check, result, reads_all=reads_all)
         if not segments:
-            return cause
+            return kept if kept and not reads_all else cause
         first = segments[0]
         return _Cause(*cause[:3], list(first.conditions), first.where, first.finding, file)
 
-    def _contrasts(
-        self, check: Check, result: Result, by_delivery: bool = True
-    ) -> Iterator[tuple[Contrast, str | None]]:
+    def _unlisted(self, check: AcceptedValues, result: Result, reads_all: bool) -> str:
+        """The commonest unlisted values: of the latest delivery, if that will do and it has any."""
+        *_, (whole, _) = contrasts = list(self._contrasts(check, result))
+        latest, file = contrasts[0]
+        if file and not reads_all and (values := unlisted_values(check, *latest.now, file)):
+            return values
+        return unlisted_values(check, *whole.now)
+
+    def _contrasts(self, check: Check, result: Result) -> Iterator[tuple[Contrast, str | None]]:
         """In the order in which they are tried."""
         checker, unit = self.checker, self.checker.pipeline.unit_of(check)
         if unit != "table":
@@ -136,7 +152,7 @@ class Explainer:
             return
         deliveries = checker.source.deliveries
         loads = deliveries.current()[-_BASELINE - 1 :] if checker.pipeline.source.files else []
-        if by_delivery and loads[1:] and "_row" in scope.relation.columns:
+        if loads[1:] and "_row" in scope.relation.columns:
             now, before = is_row_of(loads[-1:]), is_row_of(loads[:-1])
             latest = Contrast(check, side(now), side(before), len(loads) - 1, result.failing_rows)
             yield latest, deliveries.name_of(loads[-1])

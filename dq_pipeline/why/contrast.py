@@ -96,7 +96,8 @@ class Contrast:
     periods: int = 1
     """How many deliveries, partitions or periods `before` has."""
     failing_in_all: int | None = None
-    """If given, there is no segment unless `now` has a good part of so many failing rows."""
+    """If given, there is no segment unless `now` has a good part of so many failing rows, and
+    fails more often than `before`."""
 
     def segments(self) -> list[Segment]:
         if not self._columns or not (self.before or self._is_rule):
@@ -106,10 +107,19 @@ class Contrast:
         if found and not is_whole:
             counts = self._counted(self._promising(counts, found))
             found = self._search(counts)
-        if counts.totals[~counts.is_before].sum() < _GOOD_PART * (self.failing_in_all or -inf):
+        if found and self.failing_in_all and not self._is_news(counts, self.failing_in_all):
             return []
         segments = (self._segment(counts, candidate) for candidate in found)
         return [one for one in segments if self._is_rule or one.explains >= _LEAST_SHARE]
+
+    @staticmethod
+    def _is_news(counts: _Counts, failing_in_all: int) -> bool:
+        now, before = (
+            (counts.totals[side].sum(), counts.rows[side].sum() or 1)
+            for side in (~counts.is_before, counts.is_before)
+        )
+        has_risen = now[0] / now[1] > (1 + _GOOD_PART) * before[0] / before[1]
+        return bool(has_risen and now[0] >= _GOOD_PART * failing_in_all)
 
     @property
     def _is_rule(self) -> bool:

@@ -15,7 +15,9 @@ from dq_pipeline.warehouse.sql import Sql, all_of, sql
 _NAMED, _ALIKE, _LEAST_MOVE = 3, 80, 0.01
 
 
-def unlisted_values(check: AcceptedValues, scope: Scope, only: Sql | None) -> str:
+def unlisted_values(
+    check: AcceptedValues, scope: Scope, only: Sql | None, file: str | None = None
+) -> str:
     name = scope.relation.name_of(check.subject or "")
     failing = all_of([scope.within(check.broken(scope)), *filter(None, [only])])
     query = sql(
@@ -30,7 +32,7 @@ def unlisted_values(check: AcceptedValues, scope: Scope, only: Sql | None) -> st
         f"{_quoted(value)} ({rows:,}{_perhaps(value, listed)})"
         for value, rows in scope.context.store.warehouse.rows(query)
     ]
-    return f"Commonest: {', '.join(said)}" if said else ""
+    return f"Commonest{f' in {file}' if file else ''}: {', '.join(said)}" if said else ""
 
 
 def moved_values(shares: Mapping[str, tuple[float, float]]) -> str:

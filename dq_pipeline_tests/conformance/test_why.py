@@ -38,3 +38,13 @@ def test_a_new_files_failures_are_set_against_the_earlier_files(bench, monkeypat
     assert 150 < found["segment"]["amount"]["from"] < 155
     assert (found["rows"], found["failing_rows"], found["explains"]) == (failing, failing, 1)
     assert (found["rows_before"] > 20, found["failing_rows_before"]) == (True, 0)
+
+
+def test_failures_that_every_file_has_are_not_blamed_on_the_latest(bench):
+    bench.pipeline("columns: {at: {type: integer}, size: {type: integer, checks: [non_negative]}}")
+    for file in range(3):
+        numbers = range(400 * file, 400 * file + 400)
+        rows = (f"{n},{n % 2 == 0},{-1 if n % 10 == 2 else 1}" for n in numbers)
+        bench.write(f"in/{file}.csv", "\n".join(["at,is_gift,size", *rows]))
+    [found] = (check for check in bench.run().checks if check.check == "size_non_negative")
+    assert "Mostly where is_gift = True:" in found.description
