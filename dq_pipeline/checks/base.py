@@ -188,6 +188,14 @@ class Check(Pluggable):
         """
         return None
 
+    def figures_around(
+        self, scope: Scope, added: Relation | None, removed: Relation | None
+    ) -> tuple[dict[str, int], dict[str, int]] | None:
+        """For a check that compares rows: its counts among the rows that a change bears on, after
+        the change and before it. None if it has to count the whole table again.
+        """
+        return None
+
     @abstractmethod
     def conclude(self, scope: Scope, figures: Figures) -> Result: ...
 

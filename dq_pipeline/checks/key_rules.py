@@ -3,8 +3,9 @@
 from typing import Self
 
 from pydantic import Field
+from sqlglot import exp
 
-from dq_pipeline.checks.queries import count_where, names_in
+from dq_pipeline.checks.queries import count_where, names_in, reads_own_row_only
 from dq_pipeline.checks.row_rule import Remark, RowRule, ValueRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.config.settings import OneOrMore, Text
@@ -17,10 +18,12 @@ from dq_pipeline.warehouse.sql import (
     any_of,
     as_text,
     column,
+    has_key_in,
     in_query,
     joined_key,
     select,
     sql,
+    union_all,
 )
 from dq_pipeline.warehouse.value_sql import TIMES, as_written, float_key
 
@@ -79,6 +82,45 @@ class Unique(RowRule, name="unique"):
         totals = "SELECT COUNT(*) AS count, SUM(copies) AS failing FROM $repeats AS r"
         both = sql(totals, repeats=repeats)
         return queries | {"failing": [both], "count": [both]}
+
+    def figures_around(
+        self, scope: Scope, added: Relation | None, removed: Relation | None
+    ) -> tuple[dict[str, int], dict[str, int]] | None:
+        """One pass over the key finds the rows that share it with a changed row."""
+        if scope.groups or not reads_own_row_only(counted := scope.within(sql("TRUE"))):
+            return None
+        keys = {f"k{at}": key for at, key in enumerate(self.keys(scope))}
+
+        def weighed(rows: Relation, now: int, before: int) -> exp.Select:
+            cells = keys | {"is_null": self.is_null(scope), "n_now": now, "n_before": before}
+            return select(cells, rows.source).where(counted)
+
+        # Before the change, the table had its present rows, less the added, plus the removed.
+        sides = (weighed(rows, 0, sign) for rows, sign in ((added, -1), (removed, 1)) if rows)
+        changed = union_all(sides)
+        alike = sql(
+            "SELECT * FROM $rows AS k WHERE $is_changed",
+            rows=weighed(scope.scanned, 1, 1),
+            is_changed=has_key_in(keys, "k", changed),
+        )
+        by_key = sql(
+            """SELECT is_null, n_now, n_before, COUNT(*) FROM (
+              SELECT is_null, SUM(n_now) AS n_now, SUM(n_before) AS n_before
+              FROM $rows AS r GROUP BY is_null, $keys
+            ) AS g GROUP BY 1, 2, 3""",
+            rows=union_all([alike, changed]),
+            keys=list(map(column, keys)),
+        )
+        now, before = ({"rows": 0, "failing": 0, "count": 0} for _ in range(2))
+        for is_null, *copies, values in scope.context.store.warehouse.rows(by_key):
+            if is_null and not self.allows_null:  # The join has missed the table's other NULLs.
+                return None
+            for figures, rows in zip((now, before), map(int, copies), strict=True):
+                repeated = values if rows > 1 and not is_null else 0
+                figures["rows"] += rows * values
+                figures["failing"] += rows * repeated
+                figures["count"] += repeated
+        return now, before
 
 
 class References(ValueRule, name="references"):

@@ -17,12 +17,15 @@ from dq_pipeline.checks.evaluate import (
     measure,
     with_evidence,
 )
+from dq_pipeline.checks.key_rules import Unique
 from dq_pipeline.checks.queries import reads_own_row_only, reads_own_table_only
 from dq_pipeline.checks.result import Examples, Result, worst_first
 from dq_pipeline.checks.row_rule import Remark, RowRule
 from dq_pipeline.checks.scope import Scope
+from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.config.errors import DqError
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.names import find_name
 from dq_pipeline.state.records import Stage, code_version
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import WarehouseUnavailable
@@ -103,6 +106,22 @@ def tally_checks(
     return counted
 
 
+def proved_unique(store: Store, checks: Sequence[Check], key: Sequence[str]) -> bool:
+    """Whether one of these checks has found that no two rows of the clean table share the key."""
+    built = CleanBuild.last(store)
+    tallies = built and Tallies.last(store, "clean", built.lineage)
+    if not (built and tallies) or tallies.position != built.version:
+        return False
+    return any(
+        isinstance(check, Unique)
+        and not (check.where or check.by or check.allows_null)
+        and all(find_name(name, key) for name in check.columns or [check.subject or ""])
+        and (tally := tallies.checks.get(check.name))
+        and not any(figures["failing"] for _, figures in tally.groups)
+        for check in checks
+    )
+
+
 def _tally_key(check: Check, scope: Scope) -> str | None:
     """Return None unless the check only counts, and its counts depend on the table alone."""
     try:
@@ -135,6 +154,7 @@ def _adjusted(
     """Update the tallies that the changed rows alone can update, and leave out the others."""
     adjusted: dict[str, Tally] = {}
     sides: tuple[list[Scoped], list[Scoped]] = [], []
+    around: tuple[Measured, Measured] = {}, {}
     for check, scope in checks:
         delta = deltas(check) if deltas else Delta()
         row_by_row = any(delta) and (
@@ -143,15 +163,32 @@ def _adjusted(
         )
         if row_by_row or not any(delta):
             adjusted[check.name] = tallies[check.name]
+        elif counts := _figures_around(check, scope, delta):
+            adjusted[check.name] = tallies[check.name]
+            for measured, figures in zip(around, counts, strict=True):
+                measured[check.name] = {None: figures}
         for side, rows in zip(sides, delta, strict=True):
             if rows and row_by_row:
                 side.append((check, replace(scope, relation=rows)))
-    added, removed = (measure(side, few_rows=True) for side in sides)
+    added, removed = (
+        measure(side, few_rows=True) | more for side, more in zip(sides, around, strict=True)
+    )
     for check, _ in checks:
         if check.name in added or check.name in removed:
             tally = _with_delta(check, adjusted.pop(check.name), added, removed)
             adjusted |= {check.name: tally} if tally else {}
     return adjusted
+
+
+def _figures_around(
+    check: Check, scope: Scope, delta: Delta
+) -> tuple[dict[str, int], dict[str, int]] | None:
+    try:
+        return check.figures_around(scope, *delta)
+    except WarehouseUnavailable:
+        raise
+    except DqError:  # Counting the whole table reports it.
+        return None
 
 
 def _with_delta(check: Check, tally: Tally, added: Measured, removed: Measured) -> Tally | None:

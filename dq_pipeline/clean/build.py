@@ -201,16 +201,29 @@ class Cleaner:
 
         Rows whose ids are not `among` may be left out.
         """
-        key = () if self.hides_key else self.settings.key
+        key = self.naming_key
         rows = given_rows(self.source.raw(held or None), self._fields, key, among)
         if self.settings.dedupe and not held and (key or among is None):
             rows = rows.where(has_key_in(["_row"], "t", self.store.table(self.store.pipeline)))
         return named_apart(rows) if key else rows
 
+    def given_unshared(self, loads: Sequence[str], ids: Sql) -> Relation:
+        """`given_rows` for rows whose key no other row has. It reads only these deliveries."""
+        return given_rows(self._raw_among(loads, ids), self._fields, self.naming_key)
+
+    @property
+    def naming_key(self) -> Sequence[str]:
+        return () if self.hides_key else self.settings.key
+
+    @property
+    def changes_keys(self) -> bool:
+        """Whether two rows may have one key in the source, and two in the clean table."""
+        changed = [name for step in self._steps for name in step.columns]
+        return any(find_name(name, changed) for name in self.settings.key)
+
     def row_names(self, loads: Sequence[str], ids: Sql) -> set[str]:
         """Every name that a decision may use for the rows with these ids in these deliveries."""
-        raw = self.source.raw(loads) if any(loads) else self._raw
-        raw = replace(raw, rows=raw.rows.where(has_key_in(["_row"], "t", ids)))
+        raw = self._raw_among(loads, ids)
         listings = (
             all_names(given_rows(raw, self._fields, key)) for key in (self.settings.key, ())
         )
@@ -219,10 +232,14 @@ class Cleaner:
     def keys_since(self, position: int) -> Iterator[str]:
         """The names by key of the rows that have come since the source stood at `position`."""
         added = self.source.since(position).added
-        if added and self.settings.key and not self.hides_key:
+        if added and self.naming_key:
             rows = given_rows(self.source.raw(added), self._fields, self.settings.key)
             names = select({ROW_NAME: column(ROW_NAME)}, rows.only([ROW_NAME]).source).distinct()
             yield from (name for batch in self.store.warehouse.batches(names) for (name,) in batch)
+
+    def _raw_among(self, loads: Sequence[str], ids: Sql) -> Raw:
+        raw = self.source.raw(loads) if any(loads) else self._raw
+        return replace(raw, rows=raw.rows.where(has_key_in(["_row"], "t", ids)))
 
     def _why_no_patch(self, last: CleanBuild, inputs: Inputs, counts: SpellingCounts) -> str | None:
         if self._key_is_repaired and Corrections.label in _changed(last, inputs):
@@ -337,7 +354,7 @@ class Cleaner:
     ) -> None:
         sides = [_journal_entries(added, changes.version, 1)]
         if gone is not None:
-            removed = clean.where(has_key_in(["_row"], "t", gone))
+            removed = clean.where(self.store.warehouse.is_listed(gone))
             sides.append(_journal_entries(removed, changes.version, -1))
         columns = {**clean.columns, **JOURNAL_COLUMNS}
         changes.patch(JOURNAL, Patch(columns, union_all(sides), clears=clear))

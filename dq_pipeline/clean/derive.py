@@ -197,7 +197,7 @@ class Touched:
             return self.arrived
         assert self.gone is not None
         whole = self._source.raw()
-        again = whole.rows.where(has_key_in(["_row"], "t", self.gone))
+        again = whole.rows.where(changes.store.warehouse.is_listed(self.gone))
         parts = [again.source]
         if added := self._arrivals.added:
             earlier = again.where(is_in(column("_load"), added).not_())

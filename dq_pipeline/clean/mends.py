@@ -113,6 +113,10 @@ def given_rows(
     return Relation("", query, dict.fromkeys(outputs, "text"))
 
 
+def is_exact(row_name: str) -> bool:
+    return _DIGEST_MARK in row_name
+
+
 def all_names(given: Relation) -> Sql:
     return given.only([ROW_NAME, _EXACT_NAME]).source
 
@@ -160,7 +164,7 @@ class Mends(Overlay):
 
     def without_shared(self, warehouse: Warehouse) -> "Mends":
         """Drop each mend that now fits several different rows: nobody reviewed the later ones."""
-        by_key = [mend for mend in self.entries if _DIGEST_MARK not in mend.row_name]
+        by_key = [mend for mend in self.entries if not is_exact(mend.row_name)]
         rows, shared = given_rows(self.raw, self.fields, self.key), set()
         for name in sorted({mend.column_name for mend in by_key}):
             query = sql(
@@ -178,7 +182,7 @@ class Mends(Overlay):
 
     def with_copies(self, warehouse: Warehouse, ignored: Sequence[str]) -> "Mends":
         """Repeat each mend that names its row by its cells, for copies with other spellings."""
-        by_cells = [mend for mend in self.decided if _DIGEST_MARK in mend.row_name]
+        by_cells = [mend for mend in self.decided if is_exact(mend.row_name)]
         if not by_cells:
             return self
         compared = [f for f in self.fields if f.type != "other" and not find_name(f.name, ignored)]
@@ -226,7 +230,7 @@ class Mends(Overlay):
         for mend in mends:
             # A row is also named without its key while that is sensitive.
             named_by = () if mend.row_name.startswith(f"row{_DIGEST_MARK}") else key
-            kinds.add((named_by, _EXACT_NAME if _DIGEST_MARK in mend.row_name else ROW_NAME))
+            kinds.add((named_by, _EXACT_NAME if is_exact(mend.row_name) else ROW_NAME))
         kinds |= {(key, ROW_NAME)} if key else set()
         return union_all(
             select(

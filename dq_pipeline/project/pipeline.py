@@ -444,6 +444,11 @@ class Pipeline(Cleaning):
     def unit_of(self, check: Check) -> Unit:
         return check.unit(partitioned=self.partitions is not None)
 
+    @property
+    def checks_of_all_rows(self) -> list[Check]:
+        """The clean table's checks that neither a slice nor a `window` narrows."""
+        return [] if self.window else self.checks_of("table", "clean")
+
     def checks_of(self, unit: Unit, *stages: Stage) -> list[Check]:
         """Return the checks that judge this unit, at the given stages or else at all stages."""
         chosen = (self.checks_by_stage[stage] for stage in stages or self.checks_by_stage)

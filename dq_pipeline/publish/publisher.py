@@ -9,7 +9,7 @@ from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.evaluate import Scoped
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Context
-from dq_pipeline.checks.tallies import Delta, Deltas
+from dq_pipeline.checks.tallies import Delta, Deltas, proved_unique
 from dq_pipeline.clean.arrival import Arrival
 from dq_pipeline.clean.cells import CHANGES, CLEAN_CHANGES, change_log, row_ids
 from dq_pipeline.clean.dedupe import DUPLICATES
@@ -41,7 +41,16 @@ from dq_pipeline.sources.base import Source, is_row_of, load_of_row, partition_o
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.state.records import Build, BuildPlan, Inputs, decide
 from dq_pipeline.state.store import Store
-from dq_pipeline.warehouse.sql import Relation, Sql, any_of, column, has_key_in, sql, union_all
+from dq_pipeline.warehouse.sql import (
+    Relation,
+    Sql,
+    all_of,
+    any_of,
+    column,
+    has_key_in,
+    sql,
+    union_all,
+)
 
 _RULES = "the quarantine rules"
 
@@ -111,6 +120,8 @@ class Publisher:
     edits: Edits
     quotes_cells: bool = False
     """Whether a publication gives examples of the cells that change."""
+    clean_checks: Sequence[Check] = ()
+    """If one proves the key unique, pairing rows by it takes no pass over the table."""
 
     @property
     def store(self) -> Store:
@@ -241,7 +252,10 @@ class Publisher:
         own, inherited = self._clean.fields, self._clean.inherited
         cells = [name for name in new.published.columns if name in own and name not in inherited]
         places = self.source.row_places(last.bookmark if last else None)
-        whole, key = new.published.over(changes.after(new.published.label)), self.settings.key
+        whole, key = new.published, self.settings.key
+        is_filled = any(find_name(target.name, key) for target in self.filled)
+        if is_filled or not proved_unique(self.store, self.clean_checks, key):
+            whole = whole.over(changes.after(whole.label))
         comparison = Comparison(changes, old, new.published, whole, own, cells, key, places)
         duplicates = self.store.table(DUPLICATES) if self.settings.dedupe else None
         fates = comparison.fates(_without_loads(new.held, new.quarantine), duplicates)
@@ -309,7 +323,8 @@ class Publisher:
         assert journal
         changed = clean.where(sql("FALSE")) if journal.is_empty else journal.current()
         unparsed = self.source.raw(arrivals.added).unparsed if arrivals.added else None
-        logged = sql("build > $since", since=last.clean_version)
+        near = self.store.warehouse.near("row_id", "t", row_ids(changed.source))
+        logged = all_of([*near, sql("build > $since", since=last.clean_version)])
         gone = [row_list(journal.removed().source)] if journal.has_removals else []
         if arrivals.removed and (lines := self.source.raw(arrivals.removed).unparsed):
             gone.append(row_list(lines.source))
@@ -364,7 +379,7 @@ class Publisher:
         changes.write(CHANGES.name, CHANGES.columns, both, gone, ["row_id"])
 
     def _already_published(self, last: JudgedBuild, rows: Sql) -> _Tables:
-        listed = has_key_in(["_row"], "t", rows)
+        listed = self.store.warehouse.is_listed(rows)
         published, quarantine = last.published(self.store), last.quarantine(self.store)
         return _Tables(published.where(listed), quarantine.where(listed).source, last.held)
 

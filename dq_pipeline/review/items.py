@@ -45,6 +45,7 @@ class Row(NamedTuple):
     """The source's text of each cell that differs from its text in `cells`."""
     corrected: Sequence[str] = ()
     """The columns that the corrections file sets."""
+    row_id: str = ""
 
     def subject(self, column: str) -> Subject:
         return column, CELL, self.name, self.given.get(column, self.cells[column]) or ""

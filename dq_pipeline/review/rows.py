@@ -11,7 +11,7 @@ from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.decisions import CELL, PLACEHOLDER
 from dq_pipeline.clean.mends import ROW_NAME, given_name
 from dq_pipeline.clean.open_cells import LOOKUP, REPAIR
-from dq_pipeline.clean.record import CleanBuild
+from dq_pipeline.clean.record import CleanBuild, row_list
 from dq_pipeline.clean.repairs.lookup import LookupTable
 from dq_pipeline.clean.repairs.verdicts import doubted_rows
 from dq_pipeline.config.names import find_name
@@ -19,7 +19,9 @@ from dq_pipeline.models.proposals import OpenItem
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.publish.record import JudgedBuild
 from dq_pipeline.review.item_update import MOST_ROWS
-from dq_pipeline.review.items import EXAMPLES, LEADING_COLUMNS, ROW, Item, Row, subject_id
+from dq_pipeline.review.items import EXAMPLES, LEADING_COLUMNS, ROW, Item, Row
+from dq_pipeline.review.naming import RowNamer
+from dq_pipeline.review.shown import Sent
 from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
@@ -44,43 +46,50 @@ class RowFinder:
     pipeline: Pipeline
     cleaner: Cleaner
 
-    def without_renamed(self, sent: Sequence[Item], position: int) -> list[Item]:
-        """Leave out the items with a row whose key has come again since, which renames the row."""
-        shown = {row.name for item in sent for row in item.rows}
-        repeated = shown.intersection(self.cleaner.keys_since(position))
-        return [item for item in sent if repeated.isdisjoint(row.name for row in item.rows)]
-
-    def with_rows(self, items: Sequence[Item], sent: Sequence[Item]) -> list[Item]:
-        """Add rows to the items. Only those that are new, or can show more rows, need a query."""
-        merged = {subject_id(item.pipeline, item.subject) for item in sent if item.is_variant}
-        before = {(item.origin, item.subject): item for item in sent}
-
-        def known_rows(item: Item) -> Sequence[Row]:
+    def with_rows(self, items: Sequence[Item], sent: Sent) -> list[Item]:
+        """Add rows to the items. Rows are looked for among those sent, the new, and then all."""
+        before = {(item.origin, item.subject): item for item in sent.items}
+        rows_of: dict[Subject, list[Row]] = {}
+        lacking = []
+        for item in items:
             # New rows can change which rows a `repair` doubts.
-            if item.kind == REPAIR or not (last := before.get((item.origin, item.subject))):
-                return ()
-            if merged and subject_id(item.pipeline, item.subject) in merged:
-                return ()  # It was sent with its variants' rows.
-            is_same = last.row_count == item.row_count
-            return last.rows if is_same or len(last.rows) >= MOST_ROWS else ()
+            last = None if item.kind == REPAIR else before.get((item.origin, item.subject))
+            rows = rows_of.setdefault(item.subject, [])
+            rows += last.rows if last and not rows else ()
+            if not (rows and last and (last.row_count == item.row_count or rows[MOST_ROWS - 1 :])):
+                lacking.append(item)
+        if (journal := sent.journal) and not journal.is_empty:
+            by_text = [item for item in lacking if item.kind not in (REPAIR, CELL)]
+            self._add_rows(by_text, rows_of, journal.current())
+            lacking = [
+                item
+                for item in lacking
+                if item.kind in (REPAIR, CELL)
+                or len(rows_of[item.subject]) != min(item.row_count, MOST_ROWS)
+            ]
+        self._add_rows(lacking, rows_of := rows_of | {item.subject: [] for item in lacking})
+        return [item._replace(rows=rows_of[item.subject] or ()) for item in items]
 
-        items = [item._replace(rows=known_rows(item)) for item in items]
-        fetched = self._rows_of([item for item in items if not item.rows])
-        return [item._replace(rows=item.rows or fetched.get(item.subject, ())) for item in items]
-
-    def _rows_of(self, items: Sequence[Item]) -> dict[Subject, list[Row]]:
-        """Fetch the items' rows in one statement: naming rows takes a pass over the source."""
+    def _add_rows(
+        self, items: Sequence[Item], rows_of: dict[Subject, list[Row]], new: Relation | None = None
+    ) -> None:
+        """Fetch the items' rows together, from the `new` clean rows or else from all."""
         texts: dict[tuple[str, str], set[str]] = {}
         for item in items:
             if find_name(item.column_name, self.columns):
                 texts.setdefault((item.column_name, item.kind), set()).add(item.input_text)
         if not texts:
-            return {}
+            return
+        clean, wanted_subjects = new or self._clean, {item.subject for item in items}
+        loads = self._namer.loads_of(new) if new else []
         groups, shown = list(texts), {name: self._shown(name) for name, _ in texts}
         audited = {name: wanted for (name, kind), wanted in texts.items() if kind == CELL}
         parts = [self._audited(audited)] if audited else []
         parts += [
-            select({"_row": column("_row"), _GROUP: at} | _SUBJECT, self._cells(name, kind, wanted))
+            select(
+                {"_row": column("_row"), _GROUP: at} | _SUBJECT,
+                self._cells(name, kind, wanted, clean, loads),
+            )
             for at, ((name, kind), wanted) in enumerate(texts.items())
             if kind != CELL
         ]
@@ -94,10 +103,9 @@ class RowFinder:
             n: column(n, "t") for n in (_GROUP, _TEXT, _WITHIN)
         }
         rows = select(outputs, first)
-        left_join(rows, self._clean.source, "r", sql("r._row = t._row"))
+        left_join(rows, clean.source, "r", sql("r._row = t._row"))
         names = list(dict.fromkeys(name for columns, _ in shown.values() for name in columns))
-        given = self.cleaner.given_rows(among=first)
-        rows_of: dict[Subject, list[Row]] = {}
+        given = self._namer.given(rows, first, loads)
         for row, at, text, within in self._read(
             self._clean.over(rows), given, names, _GROUP, _TEXT, _WITHIN
         ):
@@ -106,13 +114,11 @@ class RowFinder:
             else:
                 subjects = [row.subject(name) for name in audited]
             for subject in subjects:
-                name, kind, _, _ = subject
-                if text in texts[name, kind]:
-                    own, (columns, leading) = rows_of.setdefault(subject, []), shown[name]
+                if subject in wanted_subjects and len(own := rows_of[subject]) < MOST_ROWS:
+                    columns, leading = shown[subject[0]]
                     own.append(_narrowed(row, columns[: None if len(own) < EXAMPLES else leading]))
-        return rows_of
 
-    def quarantined(self, built: JudgedBuild, sent: Sequence[Item]) -> list[Item]:
+    def quarantined(self, built: JudgedBuild, sent: Sent) -> list[Item]:
         """An item for each of the first quarantined rows. Only the rows not `sent` are fetched."""
         if not built.balance.quarantined:
             return []
@@ -121,15 +127,16 @@ class RowFinder:
         outputs = {name: column(name) for name in (*origin, "_reasons", "_unparsed")}
         query = select(outputs, first.source).order_by(*map(column, origin))
         listed = self.cleaner.store.warehouse.rows(query)
-        rows = {item.within_value: item.rows for item in sent}
+        rows = {item.within_value: item.rows for item in sent.items if item.row_count}
         if new := [row_id for _, _, row_id, _, _ in listed if row_id not in rows]:
             wanted = table.where(is_in(column("_row"), new))
-            given = self.cleaner.given_rows(among=wanted.only(["_row"]).source)
+            loads = self._namer.current(row_id.partition("-")[0] for row_id in new)
+            given = self._namer.given(wanted.source, wanted.only(["_row"]).source, loads)
             if built.held:
                 held = self.cleaner.given_rows([*built.held])
                 given = given.over(union_all([given.source, held.source]))
-            for row, row_id in self._read(wanted, given, self.columns, "_row"):
-                rows[row_id] = [row] if row.name else ()
+            for (row,) in self._read(wanted, given, self.columns):
+                rows[row.row_id] = [row] if row.name else ()
         items = []
         for file, line, row_id, reasons, unparsed in listed:
             place = f"{file}:{line}" if line else file
@@ -161,6 +168,10 @@ class RowFinder:
         return CleanBuild.required(self.cleaner.store).table(self.cleaner.store)
 
     @cached_property
+    def _namer(self) -> RowNamer:
+        return RowNamer(self.pipeline, self.cleaner, self._clean)
+
+    @cached_property
     def _given(self) -> Relation:
         return self.cleaner.given_rows()
 
@@ -190,9 +201,11 @@ class RowFinder:
         left_join(named, given.source, "j", sql("j._row = t._row"))
         return named.where(is_in(name, sorted(set().union(*names.values()))))
 
-    def _cells(self, name: str, kind: str, texts: set[str]) -> Sql:
+    def _cells(
+        self, name: str, kind: str, texts: set[str], clean: Relation, loads: Sequence[str]
+    ) -> Sql:
         """The clean rows that a column's items of one kind are about, each with its subject."""
-        store, clean = self.cleaner.store, self._clean
+        store = self.cleaner.store
         targets, within, is_open = self.cleaner.targets, sql("''"), sql("TRUE")
         rows = {name: column(name, "t") for name in ("_row", "_line")}
         if kind == REPAIR:
@@ -200,7 +213,8 @@ class RowFinder:
             joined, text = doubted_rows(store, at), column("input_text", "j")
         elif kind == PLACEHOLDER:
             given = given_name(clean.name_of(name))
-            joined, text = self._given.only(["_row", given]).source, trimmed(column(given, "j"))
+            source = self.cleaner.given_unshared(loads, row_list(clean.source))
+            joined, text = source.only(["_row", given]).source, trimmed(column(given, "j"))
             is_open = is_in(text, sorted(texts))
         else:
             target_kind = "blank" if kind == LOOKUP else kind
@@ -220,7 +234,7 @@ class RowFinder:
         self, rows: Relation, given: Relation, names: Sequence[str], *more: str
     ) -> Iterator[tuple[Any, ...]]:
         """Yield each row as a `Row`, followed by its values in the columns `more`."""
-        outputs = [column(ROW_NAME, "g"), *(column(name, "t") for name in more)]
+        outputs = [column(ROW_NAME, "g"), *(column(name, "t") for name in ("_row", *more))]
         for name in names:
             source = (
                 column(f"{name}_source", "t") if f"{name}_source" in rows.columns else sql("''")
@@ -231,11 +245,11 @@ class RowFinder:
         left_join(query, given.source, "g", sql("g._row = t._row"))
         query = query.order_by(*(column(name, "t") for name in ("_file", "_line", "_row")))
         for batch in self.cleaner.store.warehouse.batches(query):
-            for row_name, *cells in batch:
-                yield _row(row_name, names, cells[len(more) :]), *cells[: len(more)]
+            for row_name, row_id, *cells in batch:
+                yield _row(row_name, row_id, names, cells[len(more) :]), *cells[: len(more)]
 
 
-def _row(name: str, columns: Sequence[str], cells: Sequence[str | None]) -> Row:
+def _row(name: str, row_id: str, columns: Sequence[str], cells: Sequence[str | None]) -> Row:
     """An unreadable cell is shown as the source has it."""
     shown, as_given, corrected = {}, {}, []
     for at, column_name in enumerate(columns):
@@ -247,10 +261,11 @@ def _row(name: str, columns: Sequence[str], cells: Sequence[str | None]) -> Row:
             as_given[column_name] = given
         if source == "correction":
             corrected.append(column_name)
-    return Row(name, shown, as_given, corrected)
+    return Row(name, shown, as_given, corrected, row_id)
 
 
 def _narrowed(row: Row, names: Sequence[str]) -> Row:
     given = {name: text for name, text in row.given.items() if name in names}
     corrected = [name for name in row.corrected if name in names]
-    return Row(row.name, {name: row.cells[name] for name in names}, given, corrected)
+    cells = {name: row.cells[name] for name in names}
+    return row._replace(cells=cells, given=given, corrected=corrected)

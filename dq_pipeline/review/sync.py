@@ -39,6 +39,7 @@ from dq_pipeline.review.items import Item, ReviewColumn
 from dq_pipeline.review.proposing import Proposer
 from dq_pipeline.review.rows import RowFinder
 from dq_pipeline.review.service import open_reviews
+from dq_pipeline.review.shown import Sent, still_standing
 from dq_pipeline.review.store import Filter, StoreUnavailable, file_of, is_on_server
 from dq_pipeline.state.records import Build
 from dq_pipeline.state.store import Store
@@ -148,7 +149,7 @@ class ReviewSync:
         return RowFinder(self.pipeline, self.cleaner())
 
     def _send(
-        self, part: str, builds: Sequence[Build | None], items: Callable[[list[Item]], list[Item]]
+        self, part: str, builds: Sequence[Build | None], items: Callable[[Sent], list[Item]]
     ) -> None:
         """Replace one part of the store's items, unless it already came from these builds.
 
@@ -161,14 +162,11 @@ class ReviewSync:
         with open_reviews(self.project) as reviews:
             if reviews.store.part(name, part) == version:
                 return
-            rows_version, position = self._rows_version(part)
-            then_version, then = reviews.store.part(name, f"rows of {part}") or (None, 0)
-            sent = (
-                reviews.store.items_of(name, part)
-                if builds and then_version == rows_version
-                else []
-            )
-        standing = self._rows.without_renamed(sent, then) if sent else []
+            rows_version, *now = self._rows_version(part)
+            then_version, *then = reviews.store.part(name, f"rows of {part}") or [None]
+            is_patched = builds and then_version == rows_version and CleanBuild.last(self.store)
+            sent = reviews.store.items_of(name, part) if is_patched else []
+        standing = still_standing(self._rows.cleaner, sent, *then) if is_patched else Sent()
         visible = [item for item in items(standing) if item.column_name not in hidden]
         columns = list(self._columns()) if builds and (visible or decisions) else []
         update = ItemUpdate(name, part, visible, columns, decisions, self._lapsed())
@@ -176,21 +174,21 @@ class ReviewSync:
         with open_reviews(self.project, write=True) as reviews:
             update_items(reviews.store, update)
             reviews.store.put_part(name, part, version)
-            reviews.store.put_part(name, f"rows of {part}", [rows_version, position])
+            reviews.store.put_part(name, f"rows of {part}", [rows_version, *now])
             if part == "fills":
                 reviews.store.put_part(name, AUDITS, audits)
             count_down(reviews.store, name)
 
-    def _rows_version(self, part: str) -> tuple[str, int]:
-        """A version that stays the same while rows are only added, and the source's position."""
+    def _rows_version(self, part: str) -> tuple[str, int, int]:
+        """A version that patches leave as it is; the source's position; the table's version."""
         clean = CleanBuild.last(self.store) or CleanBuild(columns={})
-        version: list[object] = [clean.lineage, clean.last_removal, self.pipeline.sensitive]
+        version: list[object] = [clean.lineage, self.pipeline.sensitive]
         if part == "quarantine":  # Its rows have their fills, and some are held.
             built, fills = JudgedBuild.required(self.store), FillsBuild.last(self.store)
             version += [built.lineage, built.held, fills and fills.revised]
-        return fingerprint(version), clean.position
+        return fingerprint(version), clean.position, clean.version
 
-    def _fill_items(self, sent: list[Item]) -> list[Item]:
+    def _fill_items(self, sent: Sent) -> list[Item]:
         """A spelling that the scan suspects is asked about as a placeholder first."""
         store, name = self.store, self.pipeline.name
         order = column("row_count").desc(), column("input_text")
@@ -226,7 +224,7 @@ class ReviewSync:
             announce(f"{name}: proposals go by words alone, as the embedding model {error}")
             return Proposer(cleaner.references[name], answers, None).with_proposals(spellings)
 
-    def _scan_items(self, sent: list[Item]) -> list[Item]:
+    def _scan_items(self, sent: Sent) -> list[Item]:
         unconfirmed = (found for found in self._suspected() if found.verdict != "confirmed")
         items = [Item.of_finding(self.pipeline.name, found) for found in unconfirmed]
         return self._rows.with_rows(items, sent) if self._rows.cleaner.is_built else items
@@ -296,6 +294,6 @@ class ReviewReader(ReviewSync):
         yield bool(waiting)
 
     def _send(
-        self, part: str, builds: Sequence[Build | None], items: Callable[[list[Item]], list[Item]]
+        self, part: str, builds: Sequence[Build | None], items: Callable[[Sent], list[Item]]
     ) -> None:
         pass

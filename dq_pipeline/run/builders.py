@@ -65,6 +65,7 @@ def publisher_of(session: Session) -> Publisher:
         pipeline.quarantine_rules,
         edits_of(session),
         quotes_cells=session.is_plan and not session.project.reads_sensitive(pipeline),
+        clean_checks=pipeline.checks_of_all_rows,
     )
 
 

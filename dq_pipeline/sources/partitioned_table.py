@@ -50,6 +50,7 @@ _ADDED: Columns = {ROW_ID: "text", _LOAD: "text"}
 
 _RUNS_TO_COMPARE_ALL = 30
 _TYPES = "copied types"
+_DROPPED = "copies dropped up to"
 
 
 class PartitionedTable(DeliveredSource, LiveSource):
@@ -278,12 +279,20 @@ class PartitionedTable(DeliveredSource, LiveSource):
         """Delete the copies that nothing needs. Returns whether the others have all their rows."""
         store, now = self.store, self.deliveries
         is_ours = published and published.edition == self.edition
-        then = now.at(published.position if published and is_ours else 0)
-        needed = {*then.current(), *then.held(), *(set(now.load_events) - set(then.load_events))}
+        position = published.position if published and is_ours else 0
+        needed, load = self._needed_since(position), column(_LOAD)
         expected = sum(map(now.rows_in_raw, needed))
-        if store.count(COPIED_ROWS) != expected:
-            store.delete(COPIED_ROWS, is_in(column(_LOAD), sorted(needed)).not_())
+        outdated = self._needed_since(store.state.recall(_DROPPED) or 0) - needed
+        # Naming the outdated copies spares a scan. Only a run that was cut off leaves others.
+        for is_unused in (is_in(load, sorted(outdated)), is_in(load, sorted(needed)).not_()):
+            if store.count(COPIED_ROWS) != expected:
+                store.delete(COPIED_ROWS, is_unused)
+        store.state.note(_DROPPED, position)
         return store.count(COPIED_ROWS) == expected
+
+    def _needed_since(self, position: int) -> set[str]:
+        now, then = self.deliveries, self.deliveries.at(position)
+        return {*then.current(), *then.held(), *(set(now.load_events) - set(then.load_events))}
 
     def _erased_rows(self, partitions: Collection[str]) -> dict[str, int]:
         """By partition, how many of the source's rows have an erased key."""
@@ -326,7 +335,8 @@ class PartitionedTable(DeliveredSource, LiveSource):
                     if again:  # It stays the same delivery, so it keeps its verdicts.
                         loads[key] = latest.load_id or ""
                 else:
-                    loads[key] = fingerprint(key, content, position)[:16]
+                    # Ids grow with arrival, so an engine finds a copy's rows by their range.
+                    loads[key] = f"{len(deliveries.events):06x}{fingerprint(key, content)}"[:16]
                     details = {"load_id": loads[key], "content_hash": content, "row_count": rows}
                     deliveries.record(store, key, "loaded", **details)
                     if left_out:
@@ -352,6 +362,8 @@ class PartitionedTable(DeliveredSource, LiveSource):
                 _LOAD: load,
             }
             added, stale = select(outputs, changed.source), None
+            if len(loads) > 1 and store.warehouse.scans_are_cheap:
+                added = added.order_by(column(_LOAD))
             if again:
                 stale = changes.upload("stale", {_LOAD: "text"}, zip(loads.values()))
             store.patch(COPIED_ROWS, Patch({**live.columns, **_ADDED}, added, stale, [_LOAD]))

@@ -39,6 +39,23 @@ def test_a_file_that_opens_nothing_fetches_no_row(bench, fetches):
     assert [[row.name for row in card.rows] for card in before] == [["id 1"], ["id 2"]]
 
 
+def test_a_changed_row_that_no_card_shows_fetches_no_row(bench, fetches):
+    before = cards(bench)
+    bench.write("fixes.csv", "id,size\n3,4\n")
+    assert bench.run().published.changed == 1
+    assert (fetches, cards(bench)) == ([], before)
+
+
+def test_variants_keep_their_rows_over_several_files(bench, fetches):
+    for at, town in enumerate(["NARNIA", "Madrid", "NARNIA", "Narnia", "narnia"], start=4):
+        bench.write(f"in/b{at}.csv", f"id,town,size\n{at},{town},1\n")
+        bench.run()
+    patched = cards(bench)
+    bench.run(full_refresh=True)
+    assert patched == cards(bench)
+    assert sorted(row.name[3:] for row in patched[0].rows) == list("14678")
+
+
 @pytest.mark.parametrize(
     ("file", "content"),
     [
