@@ -147,6 +147,13 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.5
 _OWN_VIEW = "Built by dq."
+
+
+def _grant_holder(view: exp.Table) -> exp.Table:
+    name = f"dq_grants_{fingerprint(view.name.lower())[:16]}"
+    return exp.Table(this=identifier(name), db=view.args["db"].copy())
+
+
 _COLUMN_TYPES: dict[str, ColumnType] = {
     **dict.fromkeys(["text", "character varying", "character", "name", "citext"], "text"),
     **dict.fromkeys(["smallint", "integer", "bigint"], "integer"),
@@ -375,9 +382,31 @@ class Postgres(Warehouse):
             if self._exists(view):
                 old = self.columns(view)
                 if old != self.query_columns(query)[: len(old)]:  # Columns can only be appended.
-                    self.drop_view(view)
+                    self._set_grants_aside(view)
+                    super().drop_view(view)
             super().create_view(view, query)
+            if self._exists(holder := _grant_holder(view)):
+                self._copy_grants(holder, view)
+                super().drop_view(holder)
             self.execute(f"COMMENT ON VIEW {self.render(view)} IS '{_OWN_VIEW}'")
+
+    def drop_view(self, view: exp.Table) -> None:
+        super().drop_view(view)
+        super().drop_view(_grant_holder(view))
+
+    def _set_grants_aside(self, view: exp.Table) -> None:
+        """An empty view keeps them, since it may be a later run that makes this one again."""
+        self.execute(f"CREATE OR REPLACE VIEW {self.render(_grant_holder(view))} AS SELECT")
+        self._copy_grants(view, _grant_holder(view))
+
+    def _copy_grants(self, giver: exp.Table, taker: exp.Table) -> None:
+        grants = f"""SELECT privilege_type, is_grantable,
+            CASE grantee WHEN 0 THEN 'PUBLIC' ELSE CAST(CAST(grantee AS REGROLE) AS TEXT) END
+            FROM pg_class, ACLEXPLODE(relacl)
+            WHERE oid = {self._oid(giver)} AND grantee <> relowner"""
+        for privilege, is_grantable, role in self.rows(grants):
+            option = " WITH GRANT OPTION" if is_grantable else ""
+            self.execute(f"GRANT {privilege} ON {self.render(taker)} TO {role}{option}")
 
     def load_parquet(self, table: exp.Table, file: Path, columns: Columns) -> None:
         names = ", ".join(self.render(identifier(name)) for name in columns)
@@ -438,10 +467,17 @@ class Postgres(Warehouse):
               UNION SELECT r.ev_class FROM readers JOIN pg_depend AS d ON d.refobjid = readers.id
               JOIN pg_rewrite AS r ON r.oid = d.objid
               WHERE d.classid = CAST('pg_rewrite' AS REGCLASS))
-            SELECT STRING_AGG(CAST(CAST(id AS REGCLASS) AS TEXT), ', ') FROM readers
+            SELECT relname, nspname FROM readers JOIN pg_class AS c ON c.oid = id
+            JOIN pg_namespace AS n ON n.oid = relnamespace
             WHERE OBJ_DESCRIPTION(id, 'pg_class') = '{_OWN_VIEW}'"""
-        if views := self.value(readers):
-            self.execute(f"DROP VIEW {views}")
+        views = [
+            exp.Table(this=identifier(name, exact=True), db=identifier(schema, exact=True))
+            for name, schema in self.rows(readers)
+        ]
+        for view in views:
+            self._set_grants_aside(view)
+        if views:
+            self.execute(f"DROP VIEW {', '.join(map(self.render, views))}")
 
     def _analyze(self, table: exp.Table) -> None:
         """Without statistics the planner takes a new table for tiny, and joins it row by row."""

@@ -55,6 +55,22 @@ def test_the_pipelines_own_views_follow_its_columns(bench):
     assert bench.sql('SELECT id, "new" FROM everything') == [("2", "b")]
 
 
+@pytest.mark.parametrize(
+    ("query", "columns"),
+    [("SELECT old FROM this", "{}"), ("SELECT * FROM this", "{id: {type: integer}}")],
+)
+def test_a_view_that_is_made_again_keeps_its_grants(bench, query, columns):
+    bench.pipeline("views: {Shown: SELECT * FROM this}")
+    bench.run()
+    native(bench, "GRANT SELECT ON here.shown TO PUBLIC")
+    bench.pipeline(f"views: {{Shown: {query}}}\ncolumns: {columns}")
+    bench.run()
+    granted = "SELECT HAS_TABLE_PRIVILEGE('public', 'here.shown', 'SELECT')"
+    assert native(bench, granted) == [(True,)]
+    views = f"SELECT viewname FROM pg_views WHERE schemaname = '{bench.schema}'"
+    assert native(bench, views) == [("shown",)]
+
+
 def test_names_that_postgresql_would_cut_short_or_refuse_are_kept_apart(bench):
     long = "é" * 40
     names = [f"{long} one", f"{long} two", "xmin", "Order ID", "x" * 70]
