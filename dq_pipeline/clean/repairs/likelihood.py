@@ -18,7 +18,7 @@ _KEYS = len(ascii_lowercase)
 _KINDS_OF_SLIP = 4
 """A letter is lost, added, replaced, or swapped with the next."""
 
-_Followers = dict[str, Counter[str]]
+_Followers = dict[str, dict[str, int]]
 """For each run of up to `_CONTEXT` characters, how often each character comes next."""
 
 
@@ -42,10 +42,15 @@ class NameModel:
         for before, character in _steps(text):
             chance = 1 / (_KEYS + 1)
             for context in _endings(before):
-                seen = self._followers.get(context, Counter())
-                if not (seen := seen - own[context] if context in own else seen):
+                if not (seen := self._followers.get(context)):
                     break
-                chance = (seen[character] + len(seen) * chance) / (seen.total() + len(seen))
+                hits, cases, kinds = seen.get(character, 0), sum(seen.values()), len(seen)
+                for follower, count in own.get(context, {}).items():
+                    hits -= count if follower == character else 0
+                    cases -= count
+                    kinds -= seen[follower] == count
+                if cases:
+                    chance = (hits + kinds * chance) / (cases + kinds)
             total += log(chance)
         return total
 
@@ -63,7 +68,7 @@ def _without_doubles(text: str) -> list[str]:
 
 
 def _followers(names: Iterable[str]) -> _Followers:
-    followers: _Followers = defaultdict(Counter)
+    followers: _Followers = defaultdict(lambda: defaultdict(int))
     steps = Counter(step for name in names for step in _steps(name))
     for (before, character), count in steps.items():
         for context in _endings(before):
