@@ -1,7 +1,7 @@
 """What one more file, or one decision, costs after a short and a long history.
 
     python benchmarks/incremental.py [--rows 500000 5000000] [--shapes plain messy]
-        [--files 300 3000]
+        [--files 300 3000] [--scanned 500000 2000000]
 
 Each contender is a process of its own, on a copy of the same warehouse, and the best of three
 counts. Rows scanned and written come from DuckDB's profiler, in a further run.
@@ -162,6 +162,20 @@ def verify(folder: Path) -> None:
         sys.exit(f"dq published {found[0]}, and the script {found[1]}.")
 
 
+def with_a_scan(rows: int) -> tuple[float]:
+    """Two of the five columns never repeat a value. `dq scan` reads every row."""
+    with TemporaryDirectory(prefix="dq-benchmark-") as name:
+        new_project(folder := Path(name, "project"), f"{PIPELINE}scan: true")
+        for first in range(0, rows, FILE_ROWS):
+            write_file(folder, first, min(FILE_ROWS, rows - first))
+        run = DQ, "run", "--project", folder
+        print(f"with a scan, after {rows:,} rows\n  first load, dq run  {measure(*run)}")
+        write_file(folder, rows, NEW_ROWS)
+        file = contest("one file, dq run", folder, ["warehouse.duckdb", ".dq"], lambda: None, *run)
+        print(f"  dq scan             {measure(DQ, 'scan', 'orders', '--project', folder)}")
+        return (file,)
+
+
 def many_files(count: int) -> tuple[float, float]:
     with TemporaryDirectory(prefix="dq-benchmark-") as name:
         new_project(folder := Path(name))
@@ -179,12 +193,14 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="*", default=[500_000, 5_000_000])
     parser.add_argument("--files", type=int, nargs="*", default=[300, 3_000])
     parser.add_argument("--shapes", nargs="*", choices=list(SHAPES), default=list(SHAPES))
+    parser.add_argument("--scanned", type=int, nargs="*", default=[500_000, 2_000_000])
     options = parser.parse_args()
     for trial, sizes, names in (
         *(
             (partial(after_history, shape), options.rows, ("one file", "one decision"))
             for shape in options.shapes
         ),
+        (with_a_scan, options.scanned, ("one file, with a scan",)),
         (many_files, options.files, ("first run", "rerun")),
     ):
         costs = [trial(size) for size in sizes]

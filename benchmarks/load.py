@@ -31,11 +31,13 @@ class Cost(NamedTuple):
         return f"{self.wall:7.1f} s wall {self.cpu:7.1f} s CPU {self.peak_gb:5.2f} GB"
 
 
-def measure(*command: str | Path) -> Cost:
+def measure(*command: str | Path, exits_with: int = 0) -> Cost:
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=HERE)
+    # Without its bytecode, Python would compile the package in every process.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=HERE, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) != exits_with:
         sys.exit(f"{' '.join(map(str, command))} failed.")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e9)

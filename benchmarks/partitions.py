@@ -29,7 +29,8 @@ checks:
 """
 
 
-def one_day(days: int, rows: int, *, partitioned: bool) -> float:
+def one_day(days: int, rows: int, *, partitioned: bool) -> tuple[float, float]:
+    """Seconds of CPU, for the first run and for the changed day."""
     start = datetime.now(UTC).date() - timedelta(days=days)
     day = start + timedelta(days=days // 2)
     with TemporaryDirectory(prefix="dq-benchmark-") as name:
@@ -47,7 +48,8 @@ def one_day(days: int, rows: int, *, partitioned: bool) -> float:
             )
         run = DQ, "run", "--project", folder
         kind = "with partitions" if partitioned else "without"
-        print(f"{days} days of {rows:,} rows, {kind}\n  first run  {measure(*run)}", flush=True)
+        first = measure(*run)
+        print(f"{days} days of {rows:,} rows, {kind}\n  first run  {first}", flush=True)
         with duckdb.connect(folder / "warehouse.duckdb") as database:
             database.execute(f"UPDATE source_orders SET amount = 7 WHERE placed::DATE = '{day}'")
         chosen = ("--partition", str(day)) if partitioned else ()
@@ -62,7 +64,7 @@ def one_day(days: int, rows: int, *, partitioned: bool) -> float:
             ]
         if found[0] != found[1]:
             raise SystemExit(f"The source has {found[0]}, and dq published {found[1]}.")
-        return cost
+        return first.cpu, cost
 
 
 def main() -> None:
@@ -70,9 +72,12 @@ def main() -> None:
     parser.add_argument("--days", type=int, nargs=2, default=[30, 365])
     parser.add_argument("--rows", type=int, default=10_000)
     options = parser.parse_args()
+    first_runs = []
     for partitioned in (True, False):
         few, many = (one_day(days, options.rows, partitioned=partitioned) for days in options.days)
-        print(f"{many / few:.2f} times the CPU", flush=True)
+        print(f"one day changed: {many[1] / few[1]:.2f} times the CPU", flush=True)
+        first_runs.append(many[0])
+    print(f"first run: {first_runs[0] / first_runs[1]:.2f} times the CPU without partitions")
 
 
 if __name__ == "__main__":

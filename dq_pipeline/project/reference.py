@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from dq_pipeline.checks.base import CHECKS, _read_check
 from dq_pipeline.checks.custom import CustomSql, Holds
+from dq_pipeline.config.docstrings import field_docstrings
 from dq_pipeline.config.settings import Catalog, Catalogs, Settings, _listed
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.plugins import Plugins, load_plugins
@@ -23,10 +24,8 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
 class _Project(ProjectFile):
     """A dq project."""
 
-    targets: dict[str, Target] = Field(description=ProjectFile.model_fields["targets"].description)
-    checks: dict[str, Holds | CustomSql] = Field(  # type: ignore[assignment]
-        {}, description=ProjectFile.model_fields["checks"].description
-    )
+    targets: dict[str, Target]
+    checks: dict[str, Holds | CustomSql] = {}  # type: ignore[assignment]
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -55,7 +54,10 @@ class _AsWritten(GenerateJsonSchema):
         return super().function_plain_schema(schema)
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        declared = super().model_schema(schema)
+        declared, meanings = super().model_schema(schema), field_docstrings(schema["cls"])
+        for name, field in schema["cls"].model_fields.items():
+            if name in meanings and (key := field.alias or name) in declared["properties"]:
+                declared["properties"][key].setdefault("description", meanings[name])
         if self.reads_environment:
             for setting in declared["properties"].values():
                 forms = setting.get("anyOf") or [{"type": setting.get("type")}]

@@ -13,6 +13,7 @@ from dq_pipeline.checks.built_in import TypeHolds
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.clean.settings import Dedupe, Fill, Lookup, Repair, ValueList
+from dq_pipeline.config.docstrings import field_docstrings
 from dq_pipeline.config.settings import Catalog, Settings
 from dq_pipeline.models.base import MODELS, ModelSettings
 from dq_pipeline.project.pipeline import Column, Pipeline
@@ -120,12 +121,12 @@ def _rows(model: type[Settings], base: type[Settings], prefix: str) -> Iterator[
     for name, field in sorted(model.model_fields.items(), key=lambda f: not f[1].is_required()):
         if name in inherited:
             continue
-        key, meaning = f"{prefix}{field.alias or name}", field.description or ""
+        key, meaning = f"{prefix}{field.alias or name}", field_docstrings(model).get(name, "")
         parts = list(dict.fromkeys(_parts(field.annotation)))
         words = [f"`{part}`" for part in parts if isinstance(part, str)]
         if meaning and not all(word in meaning for word in words):
             meaning += f" Takes {', '.join(words)}."
-        yield key, _default(field), meaning
+        yield key, "" if "Default" in meaning else _default(field), meaning
         for part in parts:
             if isinstance(part, type) and issubclass(part, Settings) and part not in listed:
                 listed.add(part)
@@ -142,15 +143,11 @@ def _parts(annotation: Any) -> Iterator[Any]:
 
 
 def _default(field: FieldInfo) -> str:
-    """As a file would write it. Empty if there is none, or the description gives it."""
+    """As a file would write it. Empty if there is none."""
     if field.is_required():
         return "required"
     default = field.default
-    if (
-        field.default_factory
-        or default in (None, "", [], {})
-        or "Default" in str(field.description)
-    ):
+    if field.default_factory or default in (None, "", [], {}):
         return ""
     if isinstance(default, timedelta):
         seconds, units = int(default.total_seconds()), {"d": 86400, "h": 3600, "m": 60, "s": 1}

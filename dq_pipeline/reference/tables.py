@@ -1,14 +1,12 @@
 """The page of tables: those that hold a pipeline's rows, and the ledgers that users read."""
 
-import ast
-import inspect
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 from dq_pipeline.checks.history import HISTORY
 from dq_pipeline.clean.cells import CHANGES
 from dq_pipeline.clean.decisions import DECISIONS
+from dq_pipeline.config.docstrings import field_docstrings
 from dq_pipeline.models.proposals import AI_FILLS, REVIEW_QUEUE
 from dq_pipeline.placeholders.stage import PLACEHOLDERS
 from dq_pipeline.publish.publications import PUBLICATIONS
@@ -64,16 +62,8 @@ def tables_page() -> Iterator[str]:
     yield "Beside the source's columns, they may have these:"
     yield table(("column", "meaning"), ADDED_COLUMNS.items())
     for ledger in LEDGERS:
-        meanings = dict(_attribute_docstrings(ledger.record))
+        meanings = field_docstrings(ledger.record)
         yield f"## `{ledger.name}`"
         yield prose(ledger.record.__doc__)
         rows = ((name, kind, meanings.get(name, "")) for name, kind in ledger.columns.items())
         yield table(("column", "type", "meaning"), rows)
-
-
-def _attribute_docstrings(record: type) -> Iterator[tuple[str, str]]:
-    definition: Any = ast.parse(inspect.getsource(record)).body[0]
-    for statements in pairwise(definition.body):
-        match statements:
-            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                yield name, text
