@@ -6,8 +6,6 @@ The project is that of `incremental.py`. Each contender is a process of its own.
 and the best of five counts.
 """
 
-import json
-import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,6 +13,8 @@ from tempfile import TemporaryDirectory
 
 from incremental import PIPELINE, new_project, write_file
 from load import DQ, measure
+
+from dq_pipeline.project.project import Project
 
 EMPTY_JOB = """
 import sys
@@ -51,8 +51,8 @@ def commands(folder: Path) -> None:
     new_project(folder)
     write_file(folder, 0, 10_000)
     project = "--project", folder
-    done = subprocess.run([DQ, "run", "--json", *project], check=True, capture_output=True)
-    checks = len(json.loads(done.stdout)[0]["checks"])
+    measure(DQ, "run", *project)
+    checks = len(Project.load(folder).pipelines["orders"].all_checks)
     (home := folder / "empty").mkdir()
     costs = best_of_five(
         python=[sys.executable, "-c", "pass"],

@@ -3,6 +3,7 @@
 import ast
 import inspect
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 from textwrap import dedent
 from typing import Any
