@@ -75,7 +75,7 @@ def commands(folder: Path) -> None:
 def held_partitions(folder: Path) -> None:
     """Every other day is held, so no two held partitions can share a run."""
     start = datetime.now(UTC).date() - timedelta(days=2 * HELD_DAYS)
-    dated = f"partitions: {{every: day, start: {start}, file_name: '%Y-%m-%d'}}"
+    dated = f"partitions: {{every: day, start: {start}, file_name: '%Y-%m-%d.csv'}}"
     new_project(folder, PIPELINE.replace("[not_null]", "[not_null: {block: true}]") + dated)
     for day in range(2 * HELD_DAYS + 1):
         date = start + timedelta(days=day)
