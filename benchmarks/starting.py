@@ -38,6 +38,14 @@ quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 with dg.DagsterInstance.local_temp(home, {"telemetry": {"enabled": False}}) as instance:
     dg.materialize(list(map(asset, range(5))), quiet, instance)
 """
+TWO_DAYS_LATER = """
+from dq_pipeline.cli import main
+from dq_pipeline.orchestration import resources
+
+delete = resources.delete_old_runs
+resources.delete_old_runs = lambda records, pipeline, now: delete(records, pipeline, now + 172_800)
+main()
+"""
 HELD_DAYS = 20
 
 
@@ -93,12 +101,12 @@ def runs_in(folder: Path) -> int:
 
 
 def state_folder(folder: Path) -> None:
-    for kept in ("90d", "1s"):
+    for kept in ("90d", "1d"):
         new_project(project := folder / kept, f"{PIPELINE}keep_history: {kept}")
         write_file(project, 0, 10_000)
         sizes = []
         for _ in range(12):
-            measure(DQ, "run", "--project", project)
+            measure(sys.executable, "-c", TWO_DAYS_LATER, "run", "--project", project)
             sizes.append(sum(file.stat().st_size for file in project.glob(".dq/**/*")) / 1e6)
         print(f".dq/, kept for {kept}: {sizes[5]:.1f} MB after 6 runs, {sizes[11]:.1f} after 12")
 

@@ -8,6 +8,7 @@ from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.freshness import Freshness
 from dq_pipeline.checks.measure import Measure
 from dq_pipeline.checks.result import NOT_EVALUATED
+from dq_pipeline.clean.record import CleanBuild
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.project.project import text_version
 from dq_pipeline.run.builders import cleaner_of
@@ -36,35 +37,46 @@ class HoldGrounds:
     def changed(self) -> list[str]:
         """The held partitions that a run might now let in."""
         known = self.session.store.state.recall(_GROUNDS) or {}
-        return [key for key in self._held if not known.get(key) or known[key] != self._of(key)]
+        same = {key for key in self._held if known.get(key) and known[key] == self._of(key)}
+        same -= self.session.source.edited_partitions(same)
+        return [key for key in self._held if key not in same]
 
     @cached_property
     def _held(self) -> dict[str, Reasons]:
         return ByPartition(self.session.pipeline, self.session.source).held()
 
     def _of(self, key: str) -> str | None:
-        """None if dq would not notice a change: in a table's cells, the clock or an answer."""
+        """None if dq would not notice a change: in another table, the clock or an answer."""
         pipeline, reasons = self.session.pipeline, self._held[key]
         checks = [check for check in pipeline.checks_of("partition") if check.name in reasons]
         could_not_run = any(NOT_EVALUATED in why for why in reasons.values())
-        if self.session.source.dated or could_not_run or any(map(self._looks_elsewhere, checks)):
+        if could_not_run or any(map(self._looks_elsewhere, checks)):
             return None
         has_history = any(isinstance(check, Measure) and check.remembers for check in checks)
         earlier = self.due.versions_until(key) if has_history else None
-        return fingerprint(self._rules, [check.signature() for check in checks], earlier)
+        others = self.session.source.version if any(map(self._reads_others, checks)) else None
+        return fingerprint(self._rules, [check.signature() for check in checks], earlier, others)
+
+    def _reads_others(self, check: Check) -> bool:
+        """Whether other partitions' rows have a say in the cells that the check sees."""
+        pipeline = self.session.pipeline
+        has_votes = any(rules.repair for rules in pipeline.columns.values())
+        return check.stage == "judged" or (check.stage != "raw" and has_votes)
 
     def _looks_elsewhere(self, check: Check) -> bool:
         pipeline = self.session.pipeline
-        is_repaired = pipeline.open_columns or any(c.repair for c in pipeline.columns.values())
-        return bool(
-            check.tables_read(pipeline.dialect)
-            or isinstance(check, Freshness)
-            or _CLOCK.search(str(check.model_dump(exclude_defaults=True, warnings=False)))
-            or (check.stage != "raw" and is_repaired)
-            or (check.stage == "judged" and (pipeline.dedupe or pipeline.quarantine_rules))
+        if check.stage == "judged" and pipeline.open_columns:  # A model may have been down.
+            return True
+        return any(
+            read.tables_read(pipeline.dialect)
+            or isinstance(read, Freshness)
+            or _CLOCK.search(str(read.model_dump(exclude_defaults=True, warnings=False)))
+            for read in (check, *(pipeline.quarantine_rules if check.stage == "judged" else ()))
         )
 
     @cached_property
     def _rules(self) -> str:
-        written = text_version(self.session.pipeline.path)
-        return fingerprint(written, cleaner_of(self.session).lenient().rules, code_version())
+        """A rebuild of the clean table may read the rows otherwise, as by a new decimal mark."""
+        session, clean = self.session, CleanBuild.last(self.session.store)
+        written, rules = text_version(session.pipeline.path), cleaner_of(session).lenient().rules
+        return fingerprint(written, rules, clean and clean.lineage, code_version())

@@ -200,6 +200,10 @@ class Source(ABC):
         """The partitions that may have changed outside dq since their rows were `counted`."""
         return self.dated.changed(counted) if self.dated else set()
 
+    def edited_partitions(self, partitions: Collection[str]) -> set[str]:
+        """Of these, the ones whose cells differ from dq's copy. It reads the source's rows."""
+        return set()
+
     def undated(self) -> list[str]:
         """Sentences about the rows or files that belong to no partition."""
         rows = self.dated.counts([UNDATED]).get(UNDATED) if self.dated else None

@@ -65,6 +65,17 @@ class PartitionedTable(DeliveredSource, LiveSource):
     def source_counts(self, partitions: Sequence[str]) -> dict[str, int]:
         return {key: event.row_count or 0 for key, event in self.deliveries.latest.items()}
 
+    def edited_partitions(self, partitions: Collection[str]) -> set[str]:
+        copied = {key: event.content_hash for key, event in self.deliveries.latest.items()}
+        return {
+            key
+            for batch in self._calendar.batches(partitions)
+            for key, (_, content) in self._contents(
+                batch, self._live(batch).source, self._erased_rows(batch)
+            ).items()
+            if content != copied.get(key)
+        }
+
     def load(self, wanted: Wanted) -> RawBuild:
         """Copy the wanted partitions. A second call in the same run does nothing."""
         store, last = self.store, RawBuild.last(self.store)
@@ -304,6 +315,27 @@ class PartitionedTable(DeliveredSource, LiveSource):
         counted = sql("SELECT part, COUNT(*) FROM $labelled AS e GROUP BY 1", labelled=labelled)
         return dict(self.store.warehouse.rows(counted))
 
+    def _live(self, partitions: Collection[str]) -> Relation:
+        """The source's rows in these partitions, each with its id and its partition's key."""
+        assert self.dated
+        rows = with_row_ids(self.erased_keys.without(self.dated.rows(partitions)))
+        labelled = rows.all_columns() | {_PARTITION: self.dated.partition(partitions)}
+        return Relation("", select(labelled, rows.source), {**rows.columns, _PARTITION: "text"})
+
+    def _contents(
+        self, partitions: Collection[str], live: Sql, erased: Mapping[str, int]
+    ) -> dict[str, tuple[int, str]]:
+        """By partition, the number of its rows and their fingerprint, with the `erased` ones."""
+        totals = "SELECT $part, COUNT(*), dq_checksum($id) FROM $live AS t GROUP BY 1"
+        query = sql(totals, part=column(_PARTITION), id=column(ROW_ID), live=live)
+        contents = {k: (0, "") for k in partitions if k in self.deliveries.latest or k in erased}
+        for key, rows, checksum in self.store.warehouse.rows(query):
+            contents[key] = rows, fingerprint(rows, checksum)
+        for key, left_out in erased.items():
+            rows, content = contents[key]
+            contents[key] = rows + left_out, fingerprint(content, left_out)
+        return contents
+
     def _copy(
         self, partitions: Collection[str], among: Sql | None = None, *, again: bool = False
     ) -> int:
@@ -311,26 +343,13 @@ class PartitionedTable(DeliveredSource, LiveSource):
 
         The source is read once, so the rows that are compared are the rows that are kept.
         """
-        store, deliveries, dated = self.store, self.deliveries, self.dated
-        assert dated
-        live = with_row_ids(self.erased_keys.without(dated.rows(partitions)))
-        erased = self._erased_rows(partitions)
+        store, deliveries = self.store, self.deliveries
+        live, erased = self._live(partitions), self._erased_rows(partitions)
         live = live.where(has_key_in([ROW_ID], "t", among)) if among else live
         with Changeset(store) as changes:
-            labelled = live.all_columns() | {_PARTITION: dated.partition(partitions)}
-            read = changes.scratch("partitions", select(labelled, live.source))
-            totals = "SELECT $part, COUNT(*), dq_checksum($id) FROM $read AS t GROUP BY 1"
-            found = store.warehouse.rows(
-                sql(totals, part=column(_PARTITION), id=column(ROW_ID), read=read)
-            )
-            contents = {
-                key: (0, "") for key in partitions if key in deliveries.latest or key in erased
-            }
-            contents |= {key: (rows, fingerprint(rows, checksum)) for key, rows, checksum in found}
+            read = changes.scratch("partitions", live.query())
             loads, position = dict[str, str](), len(deliveries.events)
-            for key, (rows, content) in sorted(contents.items()):
-                if left_out := erased.get(key, 0):
-                    rows, content = rows + left_out, fingerprint(content, left_out)
+            for key, (rows, content) in sorted(self._contents(partitions, read, erased).items()):
                 if (latest := deliveries.latest.get(key)) and latest.content_hash == content:
                     if again:  # It stays the same delivery, so it keeps its verdicts.
                         loads[key] = latest.load_id or ""
@@ -339,14 +358,14 @@ class PartitionedTable(DeliveredSource, LiveSource):
                     loads[key] = f"{len(deliveries.events):06x}{fingerprint(key, content)}"[:16]
                     details = {"load_id": loads[key], "content_hash": content, "row_count": rows}
                     deliveries.record(store, key, "loaded", **details)
-                    if left_out:
+                    if left_out := erased.get(key):
                         deliveries.record(
                             store, key, "erased", load_id=loads[key], row_count=left_out
                         )
             if not loads:
                 return 0
-            changed = Relation("", read, {**live.columns, _PARTITION: "text"})
-            changed = changed.where(is_in(column(_PARTITION), loads))
+            changed = live.over(read).where(is_in(column(_PARTITION), loads))
+            columns = {name: kind for name, kind in live.columns.items() if name != _PARTITION}
             copied = [
                 load
                 for load in deliveries.at(position).current()
@@ -357,7 +376,7 @@ class PartitionedTable(DeliveredSource, LiveSource):
             new = changed.where(has_key_in([ROW_ID], "t", known).not_())
             new_rows = store.warehouse.count(new.source)
             load = looked_up(column(_PARTITION), loads)
-            outputs = live.all_columns() | {
+            outputs = {name: column(name) for name in columns} | {
                 ROW_ID: concat([load, "-", column(ROW_ID)]),
                 _LOAD: load,
             }
@@ -366,6 +385,6 @@ class PartitionedTable(DeliveredSource, LiveSource):
                 added = added.order_by(column(_LOAD))
             if again:
                 stale = changes.upload("stale", {_LOAD: "text"}, zip(loads.values()))
-            store.patch(COPIED_ROWS, Patch({**live.columns, **_ADDED}, added, stale, [_LOAD]))
+            store.patch(COPIED_ROWS, Patch({**columns, **_ADDED}, added, stale, [_LOAD]))
         deliveries.save(store)  # After the rows: the next run deletes those that it does not know.
         return new_rows

@@ -1,7 +1,7 @@
 """`partitions` on files, and in Dagster. Tables are in `conformance/test_partitions.py`."""
 
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import dagster as dg
 import pytest
@@ -321,8 +321,20 @@ def test_a_view_that_fails_beside_a_held_day_does_not_hide_the_publish(bench):
     assert run(bench, "--partition", f"{day(0)}..{day(1)}") == (1, 2, 2)
 
 
-def test_a_held_partition_waits_until_its_rules_change_and_still_fails_the_command(bench):
-    partitioned(bench)
+def test_a_held_partition_of_a_table_waits_until_its_cells_change(bench):
+    rows = [(n, None if n == 1 else "a", date.fromisoformat(day(n))) for n in range(8)]
+    bench.create_table("events", {"id": "integer", "who": "text", "seen": "date"}, rows)
+    partitions = f"partitions: {{every: day, start: {day(0)}, time: seen}}"
+    bench.pipeline(f"{partitions}\n{RULE}", source="{table: events}")
+    assert [run(bench), run(bench)] == [(1, 7, 1)] * 2
+    assert all(first > day(1) for first, _ in runs(bench)[1:])
+    bench.sql("UPDATE events SET who = 'b' WHERE id = 1")
+    assert run(bench) == (0, 8, 0)
+
+
+@pytest.mark.parametrize("repairs", ["", "values: [a], standardize: true, "])
+def test_a_held_partition_waits_until_its_rules_change_and_still_fails_the_command(bench, repairs):
+    partitioned(bench, RULE.replace("who: {", f"who: {{{repairs}"))
     for n in range(7):
         deliver(bench, n, who="" if n in (1, 3) else "a")
     assert run(bench)[:2] == (1, 10)
