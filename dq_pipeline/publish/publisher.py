@@ -323,7 +323,7 @@ class Publisher:
         assert journal
         changed = clean.where(sql("FALSE")) if journal.is_empty else journal.current()
         unparsed = self.source.raw(arrivals.added).unparsed if arrivals.added else None
-        near = self.store.warehouse.near("row_id", "t", row_ids(changed.source))
+        near = self.store.warehouse.bounds(["row_id"], "t", row_ids(changed.source))
         logged = all_of([*near, sql("build > $since", since=last.clean_version)])
         gone = [row_list(journal.removed().source)] if journal.has_removals else []
         if arrivals.removed and (lines := self.source.raw(arrivals.removed).unparsed):

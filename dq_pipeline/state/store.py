@@ -19,7 +19,6 @@ from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
     column,
-    has_key_in,
     identifier,
     literal,
     select,
@@ -313,7 +312,7 @@ class Store:
             return None
         stored, sides = self.table(name), {}
         if patch.removed is not None:
-            is_removed = has_key_in(patch.keys, "t", patch.removed)
+            is_removed = self.warehouse.is_listed(patch.removed, patch.keys)
             sides[-1] = sql("SELECT * FROM $stored AS t WHERE $it", stored=stored, it=is_removed)
         if patch.added is not None:  # The union gives them the table's types and order.
             added = select({part: column(part) for part in patch.columns}, patch.added)

@@ -406,12 +406,13 @@ class Warehouse(ABC):
     def delete(self, table: exp.Table, condition: Sql) -> None:
         self.execute(exp.Delete(this=table.copy(), where=exp.Where(this=condition.copy())))
 
-    def near(self, key: str, of: str, listing: Sql) -> list[Sql]:
+    def bounds(self, keys: Sequence[str], of: str, listing: Sql) -> list[Sql]:
         """Conditions that hold for the rows whose id is listed, if the engine needs them to prune.
 
         Ids start with their delivery's, so each delivery is one range.
         """
-        if not self.prunes_by_constants:
+        key, needs_constants = keys[0], self.prunes_by_constants or self.scans_are_cheap
+        if not (needs_constants and key in ("_row", "row_id")):
             return []
         listed = "SELECT MIN($id), MAX($id) FROM $listing AS r GROUP BY SUBSTRING($id, 1, $length)"
         for length in (16, 0):
@@ -421,16 +422,16 @@ class Warehouse(ABC):
         within = "$id BETWEEN $low AND $high"
         return [any_of(sql(within, id=column(key, of), low=a, high=b) for a, b in sorted(ranges))]
 
-    def is_listed(self, listing: Sql) -> Sql:
-        """True for a row of the table called `t` whose `_row` is in the listing."""
-        return all_of([*self.near("_row", "t", listing), has_key_in(["_row"], "t", listing)])
+    def is_listed(self, listing: Sql, keys: Sequence[str] = ("_row",), of: str = "t") -> Sql:
+        """`has_key_in`, in a form by which the engine can prune."""
+        return all_of([*self.bounds(keys, of, listing), has_key_in(keys, of, listing)])
 
     def patch(self, table: exp.Table, patch: Patch) -> None:
         """Atomic only inside a `transaction`, unless an engine has a statement for it."""
         if patch.clears:
             self.delete(table, exp.true())
         elif patch.removed is not None:
-            self.delete(table, has_key_in(patch.keys, table.name, patch.removed))
+            self.delete(table, self.is_listed(patch.removed, patch.keys, table.name))
         if patch.added is not None:
             self.insert(table, list(patch.columns), patch.added)
 

@@ -29,7 +29,6 @@ from dq_pipeline.warehouse.sql import (
     all_of,
     cast,
     column,
-    has_key_in,
     identifier,
     select,
     sql,
@@ -202,12 +201,8 @@ class CloudWarehouse(Warehouse):
                 table, exp.Subquery(this=patch.added), list(map(identifier, patch.columns))
             )
             return
-        if patch.clears or patch.removed is None:
+        if patch.clears or patch.removed is None or patch.added is None:
             super().patch(table, patch)
-            return
-        if patch.added is None:
-            is_removed = has_key_in(patch.keys, table.name, patch.removed)
-            self.delete(table, all_of([*self._bounds(patch, table.name), is_removed]))
             return
         # A key to remove comes with no cells. A row to add comes with no key, so it matches none.
         keys = {f"_dq_key_{at}": key for at, key in enumerate(patch.keys)}
@@ -216,7 +211,7 @@ class CloudWarehouse(Warehouse):
         removed = {alias: column(key) for alias, key in keys.items()} | dict.fromkeys(cells)
         both = union_all([select(no_keys | cells, patch.added), select(removed, patch.removed)])
         same = all_of(column(key, "dq_old").eq(column(a, "dq_new")) for a, key in keys.items())
-        same = all_of([*self._bounds(patch, "dq_old"), same])
+        same = all_of([*self.bounds(patch.keys, "dq_old", patch.removed), same])
         names = [self.render(identifier(name)) for name in cells]
         old, new = (self.render(identifier(alias)) for alias in ("dq_old", "dq_new"))
         self.merge(
@@ -226,11 +221,6 @@ class CloudWarehouse(Warehouse):
             f"WHEN NOT MATCHED AND {self.render(column('_dq_key_0', 'dq_new'))} IS NULL "
             f"THEN INSERT ({', '.join(names)}) VALUES ({', '.join(f'{new}.{n}' for n in names)})",
         )
-
-    def _bounds(self, patch: Patch, alias: str) -> list[Sql]:
-        assert patch.removed is not None
-        is_by_row = list(patch.keys) in (["_row"], ["row_id"])
-        return self.near(patch.keys[0], alias, patch.removed) if is_by_row else []
 
     def merge(self, table: exp.Table, statement: str) -> None:
         self.execute(statement)
