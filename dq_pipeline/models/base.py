@@ -21,11 +21,12 @@ from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.base import Warehouse
 
 _NEARLY = 85
+# Scripts written without spaces are matched character by character.
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|\w+[+#]*")
 
 
 def words(text: str) -> tuple[str, ...]:
-    # Scripts written without spaces are matched character by character.
-    return tuple(re.findall(r"[\u0e00-\u0e7f\u3040-\u9fff]|\w+[+#]*", fold(text)))
+    return tuple(_WORD.findall(fold(text)))
 
 
 class Mentions:
@@ -36,10 +37,13 @@ class Mentions:
         for name, value in names.items():
             self._values.setdefault(words(name), []).append(value)
         self._longest = max(map(len, self._values), default=0)
+        self._first_words = {name[0] for name in self._values if name}
 
     def named_in(self, text: str) -> list[str]:
         """The values named, in order of appearance. A name inside a longer name does not count."""
         tokens = words(text)
+        if self._first_words.isdisjoint(tokens):
+            return []
         found: list[str] = []
         start = 0
         while start < len(tokens):
@@ -112,9 +116,9 @@ class Task:
         return fingerprint(self.known)
 
     def mentions(self, allowed: tuple[str, ...]) -> Mentions:
-        if allowed not in self._mentions:
-            self._mentions[allowed] = Mentions(allowed, self.aliases)
-        return self._mentions[allowed]
+        if (found := self._mentions.get(allowed)) is None:
+            found = self._mentions[allowed] = Mentions(allowed, self.aliases)
+        return found
 
     def shortlist(self, text: str, allowed: tuple[str, ...], size: int) -> list[str]:
         return self.mentions(allowed).shortlist(text, allowed, size)

@@ -11,12 +11,12 @@ from dq_pipeline.models.base import Assessment, Case, Model, Question, Reply, Ta
 from dq_pipeline.models.calibration import (
     Calibration,
     LearningSettings,
-    as_set,
     can_calibrate,
     values_by_text,
 )
+from dq_pipeline.models.clues import clues
 from dq_pipeline.models.extraction import Extraction, LeadIns
-from dq_pipeline.models.learner import Learner, cannot_learn, clues
+from dq_pipeline.models.learner import Learner, cannot_learn
 from dq_pipeline.warehouse.base import Warehouse
 
 # A rule is worth trusting only if it is nearly always right.
@@ -204,14 +204,14 @@ class _Column(Model):
         values = self._learner.predict(
             [question.text for question in questions],
             [task.mentions(question.allowed).named_in(question.text) for question in questions],
-            [as_set(question.allowed) for question in questions],
+            [question.allowed for question in questions],
         )
         reason = "The known rows point to no one value."
         if not self._learner.has_learnt:
             reason = cannot_learn(task) if task.known else "The text names no value, or several."
         for at, (question, value) in enumerate(zip(questions, values, strict=True)):
             usual = self._usual_values.get(question.text)
-            value = usual if usual in as_set(question.allowed) else value
+            value = usual if usual is not None and usual in question.allowed else value
             yield at, Reply.abstention(reason) if value is None else Reply.of(value)
 
     def judge(self, task: Task, cases: Sequence[Case]) -> Iterator[tuple[int, Assessment]]:

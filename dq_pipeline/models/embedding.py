@@ -11,7 +11,6 @@ from dq_pipeline.models.calibration import (
     Encoder,
     LearningSettings,
     can_calibrate,
-    nearest_rows,
     quoted,
 )
 from dq_pipeline.models.extraction import Extraction
@@ -90,9 +89,9 @@ class _Column:
         if self._obstacle:
             yield from (Reply.abstention(self._obstacle) for _ in questions)
         elif self._calibration:
-            for chances, evidence, is_strange, _ in self._calibration.estimates(questions):
+            for chances, nearest_rows, is_strange in self._calibration.estimates(questions):
                 if is_strange or not chances:
-                    yield Reply.abstention(f"{UNLIKE} {nearest_rows(evidence)}")
+                    yield Reply.abstention(f"{UNLIKE} {nearest_rows}")
                 else:
                     yield Reply.of(max(chances, key=chances.__getitem__))
         else:

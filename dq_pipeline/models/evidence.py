@@ -1,18 +1,30 @@
-"""What the known rows say about a text: their nearest texts, linear models and shared clues."""
+"""What the known rows say about texts: their nearest texts, linear models and shared clues."""
 
 import math
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.preprocessing import normalize
+from sklearn.svm import LinearSVC
+
+from dq_pipeline.models.clues import Clue
 from dq_pipeline.models.learner import VALUES, Vectors
+from dq_pipeline.models.likeness import Index, Numbers, Places, dense, on_one_thread
 
 NEIGHBOURS = 10
-_ITERATIONS, _CHUNK, _SMOOTHING = 200, 256, 0.01
+_ITERATIONS, _SMOOTHING = 200, 0.01
 # The linear model's score for "surely not", which a value gets if the model does not know it.
 _SURELY_NOT = -1.0
-Clue = tuple[str, str]
+# Values are numbered. These stand for one that no example has, and for all the rare ones together.
+_UNKNOWN, _RARE = 0, 1
+
+Mask = NDArray[np.bool_]
 
 
 class Example(NamedTuple):
@@ -23,125 +35,230 @@ class Example(NamedTuple):
     clues: Sequence[Clue]
 
 
-class Sighting(NamedTuple):
-    """How one text compares with the examples, under one encoder."""
+class Texts(NamedTuple):
+    """The texts to find evidence for. `vectors` has each encoder's matrix of them."""
 
-    scores: dict[str, float]
-    """The linear model's scores of its best values."""
-    nearest: list[tuple[Example, float]]
-    """The nearest examples with their likeness, the most alike first."""
-    opinions: Sequence[dict[str, float]]
-    """How far each of the same values is ahead of all others, by simpler models."""
-
-    @property
-    def likeness(self) -> float:
-        return self.nearest[0][1]
-
-    def features(self, value: str, allowed: Collection[str]) -> list[float]:
-        value_score = self.scores.get(value, _SURELY_NOT)
-        others = (score for v, score in self.scores.items() if v != value and v in allowed)
-        near = [(example, alike) for example, alike in self.nearest if example.value in allowed]
-        total = sum(example.share * alike for example, alike in near)
-        agreeing = [(example.share, alike) for example, alike in near if example.value == value]
-        farthest = self.nearest[-1][1]
-        lead = value_score - max(others, default=_SURELY_NOT)
-        vote = sum(share * alike for share, alike in agreeing) / total if total > 0 else 0.0
-        nearest_for = [*(alike for _, alike in agreeing), *[farthest] * 3][:3]
-        nearest_against = next(
-            (alike for example, alike in near if example.value != value), farthest
-        )
-        nearness = nearest_for[0], sum(nearest_for) / 3, nearest_against, self.likeness
-        leads = (opinion.get(value, min(opinion.values(), default=0)) for opinion in self.opinions)
-        return [value_score, lead, vote, *nearness, *leads]
+    vectors: Sequence[Vectors]
+    clues: Sequence[Sequence[Clue]]
+    named: Sequence[Sequence[str]]
+    allowed: Sequence[tuple[str, ...]]
 
 
 class Evidence(NamedTuple):
-    sightings: Sequence[Sighting]
-    """A sighting for each encoder."""
-    by_clue: dict[str, float]
-    """For each value, its largest share among the examples that have one clue of the text."""
-    clues: Sequence[tuple[float, Mapping[str, float]]]
-    """Each clue's rarity, and the values of the examples that have it."""
+    candidates: list[list[str]]
+    """For each text, the values that it might be given."""
+    features: Numbers
+    """A row for each candidate of each text in turn."""
+    nearest: Places
+    """For each text, the places of its nearest examples, by embedding or else by spelling."""
+    likeness: Numbers
+    """How alike each text and its nearest example are."""
+
+
+class _Sighting(NamedTuple):
+    """How texts compare with the examples, under one encoder. Each field has a row for each."""
+
+    values: Places
+    """The linear model's best values, the best first."""
+    is_allowed: Mask
+    scores: Numbers
+    opinions: Numbers
+    """How far each of the same values is ahead of all others, by each simpler model."""
+    near: Places
+    """The nearest examples, the most alike first."""
+    near_values: Places
+    near_is_allowed: Mask
+    near_shares: Numbers
+    alike: Numbers
 
     @property
-    def best_sighting(self) -> Sighting:
-        """The embedding's sighting, which comes last, or else the sighting by spelling."""
-        return self.sightings[-1]
+    def favourites(self) -> Places:
+        """The two best allowed values, and the nearest. `_UNKNOWN` makes up for any that lack."""
+        best = _leading(self.values, self.is_allowed, 2, _UNKNOWN)
+        return np.hstack([best, _leading(self.near_values, self.near_is_allowed, 1, _UNKNOWN)])
 
-    def candidates(self, named: Sequence[str], allowed: Collection[str]) -> list[str]:
-        found = list(named)
-        for sighting in self.sightings:
-            found += [value for value in sighting.scores if value in allowed][:2]
-            found += [example.value for example, _ in sighting.nearest if example.value in allowed][
-                :1
-            ]
-        return list(dict.fromkeys(found))
+    def of(self, texts: Places) -> "_Sighting":
+        fields: Iterable[Vectors] = self
+        return _Sighting(*(field[texts] for field in fields))
 
-    def features(self, value: str, named: Sequence[str], allowed: Collection[str]) -> list[float]:
-        others = (share for v, share in self.by_clue.items() if v != value and v in allowed)
-        strange = [rarity for rarity, values in self.clues if value not in values]
-        never_seen_with = sum(strange) / (sum(rarity for rarity, _ in self.clues) or 1)
-        seen_with_others = (rare for rare, values in self.clues if values and value not in values)
-        is_named_first, names_another = list(named[:1]) == [value], bool(set(named) - {value})
-        return [
-            *(
-                number
-                for sighting in self.sightings
-                for number in sighting.features(value, allowed)
-            ),
-            *(self.by_clue.get(value, 0.0), max(others, default=0.0)),
-            *(never_seen_with, max(seen_with_others, default=0.0)),
-            *(value in named, is_named_first, names_another),
-        ]
+    def features(self, values: Places) -> list[Numbers]:
+        """The features of one value for each text."""
+        is_own, agrees = self.values == values[:, None], self.near_values == values[:, None]
+        score = _leading(self.scores, is_own, 1, _SURELY_NOT)[:, 0]
+        lead = score - _leading(self.scores, self.is_allowed & ~is_own, 1, _SURELY_NOT)[:, 0]
+        weights = self.near_shares * self.alike * self.near_is_allowed
+        total, agreeing = weights.sum(axis=1), (weights * agrees).sum(axis=1)
+        vote = np.divide(agreeing, total, out=np.zeros_like(total), where=total > 0)
+        farthest = self.alike[:, -1:]
+        nearest_for = _leading(self.alike, self.near_is_allowed & agrees, 3, farthest)
+        against = _leading(self.alike, self.near_is_allowed & ~agrees, 1, farthest)
+        nearness = nearest_for[:, 0], nearest_for.mean(axis=1), against[:, 0], self.alike[:, 0]
+        leads = (
+            _leading(opinion, is_own, 1, opinion.min(axis=1, keepdims=True, initial=0))[:, 0]
+            for opinion in self.opinions.swapaxes(0, 1)
+        )
+        return [score, lead, vote, *nearness, *leads]
+
+
+def _leading(figures: Vectors, is_wanted: Mask, count: int, filler: Vectors) -> Vectors:
+    """The first `count` wanted figures of each row, made up with `filler`."""
+    found = np.full((len(figures), count), filler, dtype=figures.dtype)
+    ranks = is_wanted.cumsum(axis=1)
+    rows, columns = np.nonzero(is_wanted & (ranks <= count))
+    found[rows, ranks[rows, columns] - 1] = figures[rows, columns]
+    return found
+
+
+class _Numbering:
+    """Numbers the examples' values, so that they can be compared in arrays."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        self.names = ["", "", *sorted(set(values))]
+        self._numbers = {name: at for at, name in enumerate(self.names) if at > _RARE}
+
+    def of(self, values: Iterable[str], missing: int = _UNKNOWN) -> Places:
+        return np.fromiter(map(self._numbers.get, values, repeat(missing)), np.intp)
+
+
+class _ValueSets:
+    """Sets of numbered values, such as those allowed for each text."""
+
+    def __init__(self, sets: Sequence[Collection[str]], numbering: _Numbering) -> None:
+        self._width = len(numbering.names)
+        owners = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+        values = numbering.of(chain.from_iterable(sets))
+        self._members = (owners * self._width + values)[values != _UNKNOWN]
+
+    def have(self, sets: Places, values: Places) -> Mask:
+        return np.isin(sets * self._width + values, self._members)
+
+
+class _Allowed:
+    """The values that each text may be given. Most texts share one list."""
+
+    def __init__(self, allowed: Sequence[tuple[str, ...]], numbering: _Numbering) -> None:
+        lists: dict[tuple[str, ...], int] = {}
+        self._list_of = np.array([lists.setdefault(values, len(lists)) for values in allowed])
+        self._lists = _ValueSets(list(lists), numbering)
+
+    def __call__(self, texts: Places, values: Places) -> Mask:
+        return self._lists.have(self._list_of[texts], values)
 
 
 class Witness:
     """Finds evidence among examples. `vectors` has each encoder's matrix of the examples."""
 
     def __init__(self, examples: Sequence[Example], vectors: Sequence[Vectors]) -> None:
-        from scipy import sparse
-
         self.examples, self.vectors = examples, vectors
-        self._transposed = [
-            vector.T.tocsr() if sparse.issparse(vector) else vector.T for vector in vectors
+        self._numbering = _Numbering(example.value for example in examples)
+        self._values = self._numbering.of(example.value for example in examples)
+        self._shares = np.array([example.share for example in examples])
+        self._indexes = [Index(vector) for vector in vectors]
+        self._linear = [_Linear(examples, vector, self._numbering) for vector in vectors]
+        self._clues = _Clues(examples, self._numbering)
+
+    @on_one_thread
+    def evidence(self, texts: Texts, proposed: Sequence[str] | None = None) -> Evidence:
+        """With `proposed`, each text's proposed value is among its candidates."""
+        allowed, names = _Allowed(texts.allowed, self._numbering), self._numbering.names
+        sightings = [self._sighting(at, vector, allowed) for at, vector in enumerate(texts.vectors)]
+        favourites = np.hstack([sighting.favourites for sighting in sightings]).tolist()
+        candidates = [
+            sorted(
+                {
+                    *named,
+                    *(names[value] for value in favourites[at] if value != _UNKNOWN),
+                    *(proposed[at : at + 1] if proposed else ()),
+                }
+            )
+            for at, named in enumerate(texts.named)
         ]
-        self._linear = [_Linear(examples, vector) for vector in vectors]
+        owners = np.repeat(np.arange(len(candidates)), list(map(len, candidates)))
+        values = self._numbering.of(chain.from_iterable(candidates))
+        naming = [
+            _naming(value, named)
+            for own, named in zip(candidates, texts.named, strict=True)
+            for value in own
+        ]
+        features = [
+            *(feature for seen in sightings for feature in seen.of(owners).features(values)),
+            *self._clues.features(texts.clues, owners, values, allowed),
+            np.reshape(naming, (-1, 3)),
+        ]
+        last = sightings[-1]
+        return Evidence(candidates, np.column_stack(features), last.near, last.alike[:, 0])
+
+    def _sighting(self, encoder: int, vectors: Vectors, allowed: _Allowed) -> _Sighting:
+        values, scores, opinions = self._linear[encoder].scores(vectors)
+        near, alike = self._indexes[encoder].nearest(vectors, NEIGHBOURS)
+        texts, near_values = np.arange(len(near))[:, None], self._values[near]
+        return _Sighting(
+            values=values,
+            is_allowed=allowed(texts, values),
+            scores=scores,
+            opinions=opinions,
+            near=near,
+            near_values=near_values,
+            near_is_allowed=allowed(texts, near_values),
+            near_shares=self._shares[near],
+            alike=alike,
+        )
+
+
+def _naming(value: str, named: Sequence[str]) -> tuple[bool, bool, bool]:
+    """Whether the text names the value, names it first, and names another."""
+    if not named:
+        return False, False, False
+    return value in named, named[0] == value, any(name != value for name in named)
+
+
+class _Clues:
+    """For each clue of the examples: its rarity, and the values of the examples that have it."""
+
+    def __init__(self, examples: Sequence[Example], numbering: _Numbering) -> None:
         by_clue: dict[Clue, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         for example in examples:
             for clue in example.clues:
                 by_clue[clue][example.value] += example.share
-        self._values_with = dict(by_clue)
-        self._rarity = {
-            clue: math.log((1 + len(examples)) / (1 + sum(shares.values())))
-            for clue, shares in by_clue.items()
-        }
-        self._by_clue = {clue: _likeliest(shares) for clue, shares in by_clue.items()}
+        self._places = {clue: at for at, clue in enumerate(by_clue)}
+        # The last place stands for every clue that no example has.
+        shares = [*by_clue.values(), {}]
+        self._rarity = np.array(
+            [math.log((1 + len(examples)) / (1 + sum(own.values()))) for own in shares]
+        )
+        self._seen_with = _ValueSets(shares, numbering)
+        most, values = zip(*map(_likeliest, shares), strict=True)
+        self._most, self._likeliest = np.array(most), numbering.of(values)
 
-    def evidence(
-        self, clues: Sequence[Sequence[Clue]], vectors: Sequence[Vectors]
-    ) -> Iterator[Evidence]:
-        unseen = math.log(1 + len(self.examples))
-        by_encoder = [self._sightings(at, vector) for at, vector in enumerate(vectors)]
-        for text_clues, *sightings in zip(clues, *by_encoder, strict=True):
-            likeliest = sorted(self._by_clue[clue] for clue in text_clues if clue in self._by_clue)
-            rare = [(self._rarity.get(c, unseen), self._values_with.get(c, {})) for c in text_clues]
-            yield Evidence(sightings, {value: share for share, value in likeliest}, rare)
+    def features(
+        self, clues: Sequence[Sequence[Clue]], texts: Places, values: Places, allowed: _Allowed
+    ) -> list[Numbers]:
+        """What its text's clues say for each of these pairs of a text and a value."""
+        unseen, own_clues = len(self._places), [clues[text] for text in texts.tolist()]
+        pairs = np.repeat(np.arange(len(texts)), list(map(len, own_clues)))
+        places = map(self._places.get, chain.from_iterable(own_clues), repeat(unseen))
+        clue, value = np.fromiter(places, np.intp), values[pairs]
+        most, likeliest, rarity = self._most[clue], self._likeliest[clue], self._rarity[clue]
+        is_strange = ~self._seen_with.have(clue, value)
 
-    def _sightings(self, encoder: int, vectors: Vectors) -> Iterator[Sighting]:
-        size = min(NEIGHBOURS, len(self.examples))
-        for start in range(0, vectors.shape[0], _CHUNK):
-            chunk = vectors[start : start + _CHUNK]
-            alike, linear = dense(chunk @ self._transposed[encoder]), self._linear[encoder]
-            for (scores, *opinions), row in zip(linear.scores(chunk), alike, strict=True):
-                places = (-row).argpartition(size - 1)[:size]
-                ranked = sorted(zip((-row[places]).tolist(), places.tolist(), strict=True))
-                yield Sighting(
-                    scores, [(self.examples[at], -less) for less, at in ranked], opinions
-                )
+        def highest(figures: Numbers, is_counted: Mask) -> Numbers:
+            found = np.zeros(len(texts))
+            np.maximum.at(found, pairs[is_counted], figures[is_counted])
+            return found
+
+        total = np.bincount(pairs, rarity, len(texts))
+        return [
+            highest(most, likeliest == value),
+            highest(most, (likeliest != value) & allowed(texts[pairs], likeliest)),
+            np.bincount(pairs, rarity * is_strange, len(texts)) / np.where(total, total, 1),
+            highest(rarity, is_strange & (clue != unseen)),
+        ]
 
 
-def dense(matrix: Vectors) -> Vectors:
-    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+def _likeliest(shares: dict[str, float]) -> tuple[float, str]:
+    """One more example, which disagrees, keeps a rare clue from looking certain."""
+    most, value = max(((share, value) for value, share in shares.items()), default=(0.0, ""))
+    return most / (sum(shares.values()) + 1), value
 
 
 class _Linear:
@@ -150,16 +267,13 @@ class _Linear:
     Those are the value's centroid and, for counted features, naive Bayes. They err elsewhere.
     """
 
-    def __init__(self, examples: Sequence[Example], vectors: Vectors) -> None:
-        import numpy as np
-        from scipy import sparse
-        from sklearn.preprocessing import normalize
-        from sklearn.svm import LinearSVC
-
+    def __init__(
+        self, examples: Sequence[Example], vectors: Vectors, numbering: _Numbering
+    ) -> None:
         common = dict(Counter(example.value for example in examples).most_common(VALUES))
         labels = [example.value if example.value in common else "" for example in examples]
         values, places = np.unique(labels, return_inverse=True)
-        self._values: list[str] = values.tolist()
+        self._values = numbering.of(values.tolist(), _RARE)
         shares = [example.share for example in examples]
         members = sparse.csr_matrix((shares, (places, range(len(examples)))), dtype=np.float32)
         totals = members @ vectors.astype(np.float32)
@@ -174,29 +288,19 @@ class _Linear:
                 model.fit(vectors, labels, sample_weight=shares)
             self._weights, self._offsets = model.coef_.T.copy(), model.intercept_
 
-    def scores(self, vectors: Vectors) -> Iterator[list[dict[str, float]]]:
-        """For each text, the machine's scores of its best values, then each other model's leads."""
-        import numpy as np
-
+    def scores(self, vectors: Vectors) -> tuple[Places, Numbers, Numbers]:
+        """For each text, the machine's best values and scores, and each other model's leads."""
         if len(self._values) == 1:
-            nothing: list[dict[str, float]] = [{}] * (1 + len(self._simpler))
-            yield from (nothing for _ in range(vectors.shape[0]))
-            return
+            nothing = np.zeros((vectors.shape[0], len(self._simpler), 0))
+            return nothing[:, 0].astype(np.intp), nothing[:, 0], nothing
         margins = vectors @ self._weights + self._offsets
-        models = [margins * [-1, 1] if len(self._values) == 2 else margins]
-        lengths = np.asarray(vectors.sum(axis=1)).reshape(-1, 1)
+        if len(self._values) == 2:
+            margins = margins * [-1, 1]
+        best = (-margins).argsort(kind="stable")[:, :NEIGHBOURS]
+        lengths, leads = np.asarray(vectors.sum(axis=1)).reshape(-1, 1), []
         for weights, cost in self._simpler:
             scores = dense(vectors @ weights) - lengths * cost
             second, first = np.split(np.sort(scores)[:, -2:], 2, axis=1)
-            models.append(scores - np.where(scores == first, second, first))
-        best = (-models[0]).argsort(kind="stable")[:, :NEIGHBOURS]
-        chosen = [np.take_along_axis(model, best, axis=1).tolist() for model in models]
-        for places, *rows in zip(best.tolist(), *chosen, strict=True):
-            values = [self._values[at] for at in places]
-            yield [dict(zip(values, row, strict=True)) for row in rows]
-
-
-def _likeliest(shares: dict[str, float]) -> tuple[float, str]:
-    """One more example, which disagrees, keeps a rare clue from looking certain."""
-    most, value = max((share, value) for value, share in shares.items())
-    return most / (sum(shares.values()) + 1), value
+            scores = np.take_along_axis(scores, best, axis=1)
+            leads.append(scores - np.where(scores == first, second, first))
+        return self._values[best], np.take_along_axis(margins, best, axis=1), np.stack(leads, 1)

@@ -5,17 +5,18 @@ What that looks like is learnt by hiding some values from the known rows. How ma
 of that kind is estimated from the blanks themselves (Saerens et al., 2002).
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
+from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import logit
 
-from dq_pipeline.models.evidence import Witness, dense
+from dq_pipeline.models.evidence import Evidence, Witness
 from dq_pipeline.models.learner import Vectors
-
-Numbers = NDArray[np.float64]
+from dq_pipeline.models.likeness import Index, Numbers, Places, largest, on_one_thread, stacked
 
 _NEAREST = (3, 10)
 _KERNEL_ROWS, _STEPS = 250, 200
@@ -29,6 +30,8 @@ class Batch(NamedTuple):
     """Texts, each with what a witness makes of its likeliest value."""
 
     values: Sequence[str]
+    best: Numbers
+    """The chance of each of these values."""
     chances: Sequence[dict[str, float]]
     features: Numbers
     """The first is the linear model's score."""
@@ -39,19 +42,25 @@ class Batch(NamedTuple):
     @classmethod
     def of(
         cls,
-        features: Sequence[dict[str, list[float]]],
+        evidence: Evidence,
         chances: Sequence[dict[str, float]],
         vectors: Vectors,
         witness: Witness,
+        chosen: Sequence[int],
     ) -> "Batch":
-        values = [max(chance, key=chance.__getitem__) for chance in chances]
-        own = np.array([found[value] for found, value in zip(features, values, strict=True)])
-        known = [example.value for example in witness.examples]
-        return cls(values, chances, own, vectors, known, witness.vectors[-1])
-
-    @property
-    def best(self) -> Numbers:
-        return np.array([max(chance.values()) for chance in self.chances])
+        """The batch of the texts at the `chosen` places."""
+        starts = [0, *accumulate(map(len, evidence.candidates))]
+        values = {at: max(chances[at], key=chances[at].__getitem__) for at in chosen}
+        rows = [starts[at] + evidence.candidates[at].index(value) for at, value in values.items()]
+        return cls(
+            list(values.values()),
+            np.array([chances[at][value] for at, value in values.items()]),
+            [chances[at] for at in chosen],
+            evidence.features[rows],
+            vectors[list(chosen)],
+            [example.value for example in witness.examples],
+            witness.vectors[-1],
+        )
 
 
 class Rehearsal(NamedTuple):
@@ -77,6 +86,7 @@ class Novelty:
         self._best = np.concatenate([rehearsal.batch.best for rehearsal in rehearsals])
         self._fitted: dict[int, tuple[Any, Any, Numbers]] = {}
 
+    @on_one_thread
     def among(self, batch: Batch) -> Finding:
         # A crowd shows better among more texts, so both sides are cut into pools of like size.
         size = min(len(r.is_novel) for r in self._rehearsals)
@@ -88,13 +98,12 @@ class Novelty:
             novel = 1 - _answerable(ratios, share)
             share = (novel.sum() + _PRIOR_NOVEL) / (len(novel) + _PRIOR_BLANKS)
         is_novel = novel > 0.5
-        crowded = [
-            bool(own and is_novel[near].sum() > _NEAREST[-1] / 2)
-            for own, near in zip(is_novel, neighbours, strict=True)
-        ]
+        crowded = np.zeros_like(is_novel)
+        for pool, near in neighbours:
+            crowded[pool] = is_novel[pool] & (is_novel[near].sum(axis=1) > _NEAREST[-1] / 2)
         typical = self._best * _answerable(_CAUTION * self._ratios(likely, rehearsed), share)
         answerable = _answerable(_CAUTION * self._ratios(likely, features), share)
-        return Finding(answerable, crowded, typical[~self._is_novel])
+        return Finding(answerable, crowded.tolist(), typical[~self._is_novel])
 
     def _models(self, size: int) -> tuple[Any, Any, Numbers]:
         """One model for all texts, and one for those with a likely value, where errors matter."""
@@ -127,70 +136,86 @@ def _fit(features: Numbers, is_novel: Any) -> Any:
     return model.fit(features, is_novel)
 
 
-def _in_pools(batch: Batch, size: int) -> tuple[Numbers, list[Any]]:
-    """Each text's features, and the places of its nearest texts in its pool."""
-    from scipy.special import logit
+class _Group(NamedTuple):
+    """Blanks of one pool for which the same value is proposed."""
 
-    count, best = len(batch.values), batch.best
-    pools = max(1, count // size)
-    known: dict[str, list[int]] = defaultdict(list)
-    for at, value in enumerate(batch.known_values):
-        known[value].append(at)
-    rows: list[Any] = [None] * count
-    neighbours: list[Any] = [None] * count
+    places: Places
+    alike: Numbers
+    ratio: float
+    """How many blanks the pool has for each known row."""
+
+
+def _in_pools(batch: Batch, size: int) -> tuple[Numbers, list[tuple[Places, Places]]]:
+    """Each text's features. And each pool's places, with those of its texts' nearest in it."""
+    count, known = len(batch.values), _places(batch.known_values)
+    pools, neighbours = max(1, count // size), []
+    nearby, by_value = np.zeros((count, 3 * len(_NEAREST))), np.zeros((count, 5))
+    facing: dict[tuple[str, int, int], list[_Group]] = defaultdict(list)
+    """By value and by which of how many parts of its known rows, the groups compared with it."""
     for pool in (np.arange(first, count, pools) for first in range(pools)):
-        alike = dense(batch.vectors[pool] @ batch.vectors[pool].T)
-        nearby, nearest = _nearby(batch, pool, alike, best[pool])
-        crowd = np.hstack([nearby, _by_value(batch, pool, alike, best[pool], known)])
-        for at, row, near in zip(pool.tolist(), crowd, nearest, strict=True):
-            rows[at], neighbours[at] = row, pool[near]
-    return np.column_stack([logit(best.clip(1e-4, 1 - 1e-4)), batch.features, rows]), neighbours
+        vectors, ratio = batch.vectors[pool], len(pool) / len(batch.known_values)
+        alike = Index(vectors).likeness(vectors)
+        for value, own in _places([batch.values[at] for at in pool.tolist()]).items():
+            rows = len(known.get(value, ()))
+            by_value[pool[own], :3] = _excess(1 - batch.best[pool[own]], rows * ratio + 1)
+            parts = -(-max(len(own), rows) // _KERNEL_ROWS)
+            for first in range(min(parts, len(own))):
+                part = own[first::parts]
+                facing[value, first, parts].append(_Group(pool[part], alike[part][:, part], ratio))
+        np.fill_diagonal(alike, -1)
+        near, likeness = largest(alike, min(_NEAREST[-1], max(1, len(pool) - 1)))
+        nearby[pool] = _nearby(batch, pool, pool[near], likeness)
+        neighbours.append((pool, pool[near]))
+    for (value, first, parts), groups in facing.items():
+        places = np.concatenate([group.places for group in groups])
+        theirs = batch.known_vectors[known.get(value, [])[first::parts]]
+        by_value[places, 3:] = _blankness(batch, groups, batch.vectors[places], theirs)
+    sureness = logit(batch.best.clip(1e-4, 1 - 1e-4))
+    return np.column_stack([sureness, batch.features, nearby, by_value]), neighbours
 
 
-def _nearby(batch: Batch, pool: Any, alike: Numbers, best: Numbers) -> tuple[Numbers, Any]:
+def _places(values: Sequence[str]) -> dict[str, list[int]]:
+    places: dict[str, list[int]] = defaultdict(list)
+    for at, value in enumerate(values):
+        places[value].append(at)
+    return places
+
+
+def _nearby(batch: Batch, pool: Places, nearest: Places, alike: Numbers) -> Numbers:
     """How sure the witness is of a text's nearest texts, and of the same value for them."""
-    others = alike - 2 * np.eye(len(pool))
-    count = min(_NEAREST[-1], max(1, len(pool) - 1))
-    nearest = np.argpartition(-others, count - 1)[:, :count]
-    order = np.argsort(-np.take_along_axis(others, nearest, 1), kind="stable")
-    nearest = np.take_along_axis(nearest, order, 1)
+    chances, values = batch.chances, batch.values
     same = [
-        [batch.chances[other].get(batch.values[at], 0.0) for other in near]
-        for at, near in zip(pool.tolist(), pool[nearest].tolist(), strict=True)
+        chances[other].get(values[at], 0.0)
+        for at, near in zip(pool.tolist(), nearest.tolist(), strict=True)
+        for other in near
     ]
-    figures = np.array(same), best[nearest], batch.features[pool, 0][nearest]
-    weights = np.take_along_axis(alike, nearest, 1) ** 2 + 1e-9
+    figures = np.reshape(same, nearest.shape), batch.best[nearest], batch.features[nearest, 0]
+    weights = alike**2 + 1e-9
     means = [np.average(f[:, :k], 1, weights[:, :k]) for k in _NEAREST for f in figures]
-    return np.column_stack(means), nearest
+    return np.column_stack(means)
 
 
-def _by_value(
-    batch: Batch, pool: Any, alike: Numbers, best: Numbers, known: dict[str, list[int]]
-) -> Numbers:
-    """Whether a value is proposed more often than it is known, and for texts unlike its rows."""
-    values = np.array([batch.values[at] for at in pool], dtype=object)
-    ratio, figures = len(pool) / len(batch.known_values), np.zeros((len(pool), 5))
-    for value, count in Counter(values).items():
-        own, rows = np.flatnonzero(values == value), known.get(value, [])
-        doubt, expected = (1 - best[own]).sum(), len(rows) * ratio + 1
-        counts = np.log((count + 1) / expected), np.log((doubt + 1) / expected)
-        figures[own, :3] = *counts, (doubt + 0.5) / (count + 3)
-        parts = -(-max(count, len(rows)) // _KERNEL_ROWS)
-        for first in range(min(parts, count)):
-            part, theirs = own[first::parts], batch.known_vectors[rows[first::parts]]
-            across = dense(batch.vectors[pool[part]] @ theirs.T)
-            kernel = np.block(
-                [[alike[np.ix_(part, part)], across], [across.T, dense(theirs @ theirs.T)]]
-            )
-            figures[part, 3:] = _blankness(kernel, 1 - best[part], ratio)
-    return figures
+def _excess(doubts: Numbers, expected: float) -> tuple[float, float, float]:
+    """Whether a value is proposed more often, and more doubtfully, than it is known."""
+    count, doubt = len(doubts), doubts.sum()
+    return log((count + 1) / expected), log((doubt + 1) / expected), (doubt + 0.5) / (count + 3)
 
 
-def _blankness(kernel: Numbers, doubts: Numbers, ratio: float) -> Numbers:
-    """Predict, leaving each out, that a text is a blank and a doubtful one. Blanks come first."""
-    targets = np.zeros((len(kernel), 2))
-    targets[: len(doubts)] = np.column_stack([np.ones(len(doubts)), doubts])
-    targets[:, 0] -= ratio / (1 + ratio)
-    inverse = np.linalg.inv(kernel + np.eye(len(kernel)))
-    left_out = targets - inverse @ targets / np.diag(inverse)[:, None]
-    return np.asarray(left_out[: len(doubts)] / ratio)
+def _blankness(batch: Batch, groups: Sequence[_Group], blanks: Vectors, known: Vectors) -> Numbers:
+    """Predict, leaving each out, that a text is a blank and a doubtful one.
+
+    Each group makes a kernel ridge regression with the known rows. By the Schur complement, the
+    known rows' block of the kernel is solved once for all groups.
+    """
+    rows = known.shape[0]
+    kernel, across = np.split(Index(known).likeness(stacked(known, blanks)), [rows])
+    solved = np.linalg.solve(kernel + np.eye(rows), across.T).T
+    found, end = [], 0
+    for places, alike, ratio in groups:
+        own, end = slice(end, end + len(places)), end + len(places)
+        inverse = np.linalg.inv(alike + np.eye(len(places)) - solved[own] @ across[own].T)
+        usual = ratio / (1 + ratio)
+        targets = np.column_stack([np.full(len(places), 1 - usual), 1 - batch.best[places]])
+        unexplained = targets + np.outer(solved[own].sum(axis=1), [usual, 0])
+        found.append((targets - inverse @ unexplained / np.diag(inverse)[:, None]) / ratio)
+    return np.vstack(found)
