@@ -41,6 +41,10 @@ class Spool:
         self._waiting: list[Sequence[Any]] = []
 
     def add(self, rows: Iterable[Sequence[Any]]) -> None:
+        if isinstance(rows, Spool):  # Its rows need not pass through Python.
+            for batch in rows._record_batches(BATCH_ROWS):
+                self.add_arrays(batch.columns)
+            return
         for row in rows:
             self._waiting.append(row)
             self.rows += 1
@@ -61,12 +65,15 @@ class Spool:
         self._writer.close()
 
     def batches(self, size: int = BATCH_ROWS) -> Iterator[list[Row]]:
-        file = pq.ParquetFile(str(self.finish()), filesystem=self._filesystem)
-        for batch in file.iter_batches(size):
+        for batch in self._record_batches(size):
             yield list(zip(*(array.to_pylist() for array in batch.columns), strict=True))
 
     def __iter__(self) -> Iterator[Row]:
         return (row for batch in self.batches() for row in batch)
+
+    def _record_batches(self, size: int) -> Iterator[pa.RecordBatch]:
+        file = pq.ParquetFile(str(self.finish()), filesystem=self._filesystem)
+        yield from file.iter_batches(size)
 
     def _flush(self) -> None:
         if self._waiting:
