@@ -35,6 +35,18 @@ from dq_pipeline.warehouse.sql import Relation, Sql, bucket, column, has_key_in,
 
 _MOST_GROWTH = 10
 _TEXT_KEY = ("kind", "input_text", "within_value")
+# The warehouse sorts every text with these fields, so the long ones that no draw keeps stay out.
+_DRAWN_FIELDS = (
+    "column_name",
+    *_TEXT_KEY,
+    "row_count",
+    "attempt",
+    "model",
+    "prompt_hash",
+    "verdict",
+    "value",
+    "judge_score",
+)
 
 
 class AuditedText(NamedTuple):
@@ -197,9 +209,11 @@ def draw_survey(
         size = min(max(size, enough), _MOST_GROWTH * size)
     located = locate_cells(runs.items(), cells, size, seed=audit.models)
     places = [start + cell // weight for (start, weight), cell in located]
-    wanted = {name: column(name) for name in ("place", *Proposal._fields)}
+    wanted = {name: column(name) for name in ("place", *_DRAWN_FIELDS)}
     rows = warehouse.rows(select(wanted, judged).where(is_in(column("place"), sorted({*places}))))
-    by_place = {place: Proposal(*fields) for place, *fields in rows}
+    by_place = {
+        place: Proposal(**dict(zip(_DRAWN_FIELDS, fields, strict=True))) for place, *fields in rows
+    }
     audit_id = fingerprint(
         audit.models, cells, rungs, [_drawn("", 0, by_place[at]) for at in places]
     )

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from jsonschema import Draft202012Validator
-
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.config.fingerprint import fingerprint
 from dq_pipeline.models.base import (
@@ -19,7 +17,7 @@ from dq_pipeline.models.base import (
     Reply,
     Task,
 )
-from dq_pipeline.models.cache import ANSWERS, VERDICTS, Answer, CachedModel, Verdict
+from dq_pipeline.models.cache import ANSWERS, VERDICTS, Answer, CachedModel, Shelves, Verdict
 from dq_pipeline.models.extraction import Extraction
 from dq_pipeline.models.proposals import Proposal
 from dq_pipeline.state.ledger import utc_now
@@ -28,9 +26,6 @@ from dq_pipeline.state.store import Store
 _INVENTED = ""
 """The answer that is stored when a model replies with a value that is not allowed."""
 _NOT_TOLD = "The model answered that the text does not tell."
-_REPLY = Draft202012Validator(
-    {"type": "object", "properties": {"value": {"type": ["string", "null"]}}, "required": ["value"]}
-)
 
 
 class Input(NamedTuple):
@@ -45,8 +40,9 @@ class FillCascade:
     def __init__(
         self, store: Store, fillers: Sequence[ModelSettings], judges: Sequence[ModelSettings]
     ) -> None:
-        self.fillers = [CachedModel(settings, store) for settings in fillers]
-        self.judges = [CachedModel(settings, store) for settings in judges]
+        self.shelves = shelves = Shelves(store)
+        self.fillers = [CachedModel(settings, store, shelves=shelves) for settings in fillers]
+        self.judges = [CachedModel(settings, store, shelves=shelves) for settings in judges]
 
     @property
     def learns_from_table(self) -> bool:
@@ -65,6 +61,10 @@ class FillCascade:
                 proposals[given].append(proposal)
             unsettled = [given for given in unsettled if proposals[given][-1].verdict != "accepted"]
         return list(proposals.values())
+
+    def forget_column(self) -> None:
+        for model in (*self.fillers, *self.judges):
+            model.forget_column()
 
     def upheld(self, task: Task, reference: Reference, kept: list[Proposal]) -> list[Proposal]:
         """An earlier judge's proposals, with those rejected that miss a judge's `precision`."""
@@ -113,24 +113,18 @@ class FillCascade:
         answers = filler.results(ANSWERS, asked, lambda model, new: model.fill(task, new), keep)
         proposals = []
         for given, key, question in zip(inputs, keys, questions, strict=True):
-            proposal = Proposal(
-                task.column, task.kind, *given, attempt, label, prompt_hash, "abstained"
-            )
+            asked_as = task.column, task.kind, *given, attempt, label, prompt_hash
             answer = answers.get(key)
             if isinstance(answer, Failure):
-                proposal = proposal._replace(verdict="pending", error=f"{label}: {answer.cause}")
+                proposal = Proposal(*asked_as, "pending", error=f"{label}: {answer.cause}")
             elif answer and answer.value == _INVENTED:
-                proposal = proposal._replace(
-                    verdict="rejected", judge_reason=f"{label} {NOT_ALLOWED}."
-                )
+                proposal = Proposal(*asked_as, "rejected", judge_reason=f"{label} {NOT_ALLOWED}.")
             elif answer and answer.value is not None:
                 named = answer.value in task.mentions(question.allowed).named_in(given.text)
-                proposal = proposal._replace(
-                    verdict="unjudged", value=answer.value, in_source=named
-                )
+                proposal = Proposal(*asked_as, "unjudged", value=answer.value, in_source=named)
             else:
                 reason = (answer.reason or _NOT_TOLD) if answer else _why_unasked(task, question)
-                proposal = proposal._replace(judge_reason=reason)
+                proposal = Proposal(*asked_as, "abstained", judge_reason=reason)
             proposals.append(proposal)
         return proposals
 
@@ -142,7 +136,8 @@ class FillCascade:
             if proposal.value is not None:
                 allowed = _allowed(task, reference, proposal.input_text, proposal.within_value)
                 cases[at] = Case(proposal.input_text, proposal.value, allowed)
-                judged[at] = proposal._replace(value=_value_of(task, cases[at]))
+                if (value := _value_of(task, cases[at])) != proposal.value:
+                    judged[at] = proposal._replace(value=value)
         for judge in self.judges:
             verdicts = _verdicts(judge, task, list(cases.values()))
             for at, verdict in zip(cases, verdicts, strict=True):
@@ -241,7 +236,7 @@ def _validated(reply: Reply, question: Question, reference: Reference) -> str | 
         answer = json.loads(reply.json)
     except (ValueError, RecursionError):
         raise ValueError("answered with something that is not JSON") from None
-    if not _REPLY.is_valid(answer):
+    if not (isinstance(answer, dict) and isinstance(answer.get("value", 0), str | None)):
         raise ValueError('answered with JSON that is not {"value": text or null}')
     if (given := answer["value"]) is None:
         return None

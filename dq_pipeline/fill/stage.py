@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from string import Template
 from typing import Any, NamedTuple
 
@@ -126,18 +127,16 @@ class ProposalWriter:
             spool(REVIEW_QUEUE.columns) as queue,
             spool(_SUBJECT_COLUMNS) as redone,
         ):
-            for job in jobs:
-                for proposals in self._proposals(job, redone):
+            with self.cascade.shelves.saving_late():
+                for proposals in chain.from_iterable(self._proposals(job, redone) for job in jobs):
                     fills.add(proposals)
-                    errors.update(
-                        {
-                            proposal.error: proposal.row_count
-                            for proposal in proposals
-                            if proposal.error
-                        }
-                    )
+                    if failed := {p.error: p.row_count for p in proposals if p.error}:
+                        errors.update(failed)
                     if outcome_of(proposals) == "in_review":
                         queue.add([OpenItem.of(candidate(proposals))])
+            is_large = fills.rows > _PAGE
+            if is_large:  # DuckDB frees the blocks that it has cached only when it is let go.
+                changes.store.warehouse.release_for_others()
             gone = changes.upload("redone", _SUBJECT_COLUMNS, redone) if redone.rows else None
             if fills.rows or redone.rows or is_rebuild:
                 changes.write_rows(AI_FILLS.name, AI_FILLS.columns, fills, gone, SUBJECT)
@@ -145,6 +144,8 @@ class ProposalWriter:
                 _write_with_disputes(changes, queue, gone)
             elif queue.rows or redone.rows or is_rebuild:
                 changes.write_rows(REVIEW_QUEUE.name, REVIEW_QUEUE.columns, queue, gone, SUBJECT)
+        if is_large:
+            changes.store.warehouse.release_for_others()
         return errors
 
     def _proposals(self, job: Job, redone: Spool) -> Iterator[list[Proposal]]:
@@ -173,6 +174,7 @@ class ProposalWriter:
                 screened = job.auditor.screened([proposals[-1] for proposals in settled])
                 for proposals, last in zip(settled, screened, strict=True):
                     yield [*proposals[:-1], last]
+        self.cascade.forget_column()
 
     def _texts(self, target: RepairTarget) -> Sql:
         """Select the texts to settle, most cells first, and whether `ai_fills` has each."""

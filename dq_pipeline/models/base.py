@@ -167,7 +167,7 @@ class Reply(NamedTuple):
 
     @classmethod
     def of(cls, value: str | None) -> "Reply":
-        return cls(dumps({"value": value}))
+        return cls(f'{{"value": {dumps(value)}}}')
 
     @classmethod
     def abstention(cls, reason: str) -> "Reply":
@@ -233,6 +233,9 @@ class Model(ABC):
     def judge(
         self, task: Task, cases: Sequence[Case]
     ) -> Iterator[tuple[int, Assessment | Failure]]: ...
+
+    def forget_column(self) -> None:  # noqa: B027
+        """Called after a column's last text, so that what was learnt for it can be freed."""
 
 
 class ModelSettings(Pluggable):

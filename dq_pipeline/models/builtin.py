@@ -186,6 +186,9 @@ class Builtin(Model):
     def judge(self, task: Task, cases: Sequence[Case]) -> Iterator[tuple[int, Assessment]]:
         return self._column(task).judge(task, cases)
 
+    def forget_column(self) -> None:
+        self._last = None
+
     def _column(self, task: Task) -> "_Column | LeadIns":
         if not self._last or self._last.task is not task:
             self._last = (

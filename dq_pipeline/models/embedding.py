@@ -71,6 +71,9 @@ class _Embedding(Model):
     def judge(self, task: Task, cases: Sequence[Case]) -> Iterator[tuple[int, Assessment]]:
         return enumerate(self._column(task).assessments(cases))
 
+    def forget_column(self) -> None:
+        self._last = None
+
     def _column(self, task: Task) -> "_Column":
         if not self._last or self._last.task is not task:
             name = self._settings.vectors_name
