@@ -13,7 +13,7 @@ import pyarrow as pa
 from dq_pipeline.checks import built_in
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.drift import Drift
-from dq_pipeline.checks.evaluate import Scoped, errored, evaluate
+from dq_pipeline.checks.evaluate import Scoped, conclude, errored, evaluate
 from dq_pipeline.checks.freshness import Freshness
 from dq_pipeline.checks.key_rules import Unique
 from dq_pipeline.checks.queries import rows_where
@@ -27,6 +27,7 @@ from dq_pipeline.clean.settings import PASSIVE_SETTINGS
 from dq_pipeline.config.errors import ConfigError, DqError, nearest
 from dq_pipeline.config.names import find_name
 from dq_pipeline.config.yaml_file import SettingsDict, YamlFile
+from dq_pipeline.frames.in_place import InPlace
 from dq_pipeline.frames.result import Frame, FrameResult, frame_of
 from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.plugins import Plugins, load_plugins
@@ -201,6 +202,9 @@ class _FrameChecking:
                 rows = rows.append_column(name, pa.nulls(rows.num_rows, pa.string()))
         self._runner = _FrameSession.of(pipeline, warehouse, rows, schema)
         self._source = self._runner.source
+        renamed = [name for name, rules in pipeline.columns.items() if rules.also_named]
+        as_given = [name for name in self._source.names if not find_name(name, renamed)]
+        self._in_place = InPlace(warehouse, rows.select(as_given), self._source.numbered)
         self._context = context_of_checks(self._runner).with_source(self._source, pipeline)
 
     def results(self) -> Iterator[Result]:
@@ -250,16 +254,30 @@ class _FrameChecking:
     def _evaluate(self, stage: Stage, checks: list[Check]) -> list[Result]:
         try:
             scopes = self._scopes(stage, checks) if checks else []
-            scopes = [(check, self._over_keys(check, scope)) for check, scope in scopes]
+            results = [
+                result for scoped in scopes for result in self._found_in_place(stage, *scoped)
+            ]
+            done = {result.check for result in results}
+            scopes = [(c, self._over_keys(c, scope)) for c, scope in scopes if c.name not in done]
         except DqError as error:
             return [errored(check, error, self._context) for check in checks]
-        results = evaluate(scopes)
+        results += evaluate(scopes)
         for check, scope in scopes:
             findings = [result for result in results if result.check == check.name]
             if isinstance(check, RowRule) and findings[0].status != "error":
                 fails = any(result.failing_rows for result in findings)
                 none = pa.array([], pa.int64())
                 self.positions[check.name] = self._failing(check, scope) if fails else none
+        return results
+
+    def _found_in_place(self, stage: Stage, check: Check, scope: Scope) -> list[Result]:
+        if stage != "raw" and (self._cleaning_changes_cells or scope.relation is not self._clean):
+            return []
+        if not (isinstance(check, RowRule) and (found := self._in_place.failures(check, scope))):
+            return []
+        results = conclude(check, scope, {None: found.figures})
+        if results[0].status != "error":
+            self.positions[check.name] = found.positions
         return results
 
     def _scopes(self, stage: Stage, checks: list[Check]) -> list[Scoped]:
@@ -299,7 +317,7 @@ class _FrameChecking:
         outputs = rows.all_columns() | {FAULTS: cast("", "text")}
         return Relation(rows.label, select(outputs, rows.source), {**rows.columns, FAULTS: "text"})
 
-    @property
+    @cached_property
     def _cleaning_changes_cells(self) -> bool:
         """If cleaning would change nothing, checks read the frame itself and not a copy."""
         pipeline, stored = self._pipeline, self._source.numbered.columns

@@ -99,6 +99,52 @@ def test_the_results_are_those_of_dq_check(bench, rules):
         assert result.passed == bool(result) == (command.exit_code == 0)
 
 
+REPEATING = pa.table(
+    {
+        "id": [None, None, 3, 3, *range(4, 40)],
+        "code": ["7", None, "x", "-2", "7"] * 8,
+        "note": [None, " a", *(f"n{at}" for at in range(38))],
+        "size": [float("nan"), None, 9.0, 1.0] * 10,
+    }
+)
+
+
+@pytest.mark.parametrize("optional", [False, True])
+@pytest.mark.parametrize("settings", [{}, {"type": "text"}], ids=["raw", "clean"])
+@pytest.mark.parametrize("kind", [pl.from_arrow, lambda t: pa.concat_tables([t[:3], t[3:]])])
+def test_rules_find_the_same_rows_with_a_filter_that_keeps_them_all(kind, settings, optional):
+    def found(**more):
+        checks = {
+            "id": {"unique": {}, "not_null": {}},
+            "code": {"range": {"min": 0}, "pattern": {"regex": "[0-9]"}, "not_null": {}},
+            "note": {"trimmed": {}, "unique": {}},
+            "size": {"range": {"max": 5}, "holds": {"condition": "size < id"}},
+        }
+        columns = {
+            name: {"optional": optional, "checks": [{r: o | more} for r, o in rules.items()]}
+            for name, rules in checks.items()
+        }
+        columns["code"] |= settings
+        frame = kind(REPEATING.append_column("at", pa.array(range(40))))
+        result = check(frame, {"columns": columns})
+        return {
+            one["check"]: (one, pa.table(result.failing_rows(one["check"]))["at"].to_pylist())
+            for one in result.results
+        }
+
+    plain = found()
+    assert plain == found(where="at >= 0")
+    assert plain["id_unique"][1] == ([2, 3] if optional else [0, 1, 2, 3])
+    assert "unreadable values: 8" in plain["code_range"][0]["message"]
+
+
+def test_a_rule_reads_a_column_under_its_other_name_too():
+    frame = pl.DataFrame({"x": [1, None, None], "old": [None, 2, None]})
+    result = check(frame, on_column({"not_null": {"stage": "raw"}}, also_named="old"))
+    [name] = [name for name in statuses(result) if "not_null" in name]
+    assert result.failing_rows(name).rows() == [(None, None)]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_failing_rows_come_as_they_were_given(kind):
     frame = KINDS[kind]()
