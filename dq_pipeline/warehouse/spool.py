@@ -72,7 +72,8 @@ class Spool:
         return (row for batch in self.batches() for row in batch)
 
     def _record_batches(self, size: int) -> Iterator[pa.RecordBatch]:
-        file = pq.ParquetFile(str(self.finish()), filesystem=self._filesystem)
+        # With `pre_buffer`, Arrow would keep all that it has read of the file.
+        file = pq.ParquetFile(str(self.finish()), filesystem=self._filesystem, pre_buffer=False)
         yield from file.iter_batches(size)
 
     def _flush(self) -> None:
