@@ -235,9 +235,14 @@ def blanks(_: Path, folder: Path) -> None:
             for at, (code, name) in enumerate(rows)
         )
         prepare(own, "province: {fill: {from: note}}", ["note", "province", "truth"], made)
-        print(f"{size:,} blanks with distinct texts: {measure(DQ, 'run', '--project', own)}")
-        filled = "SELECT COUNT(*), COUNT_IF(province = truth) FROM judged_t WHERE province_model"
-        print("  {:,} filled, {:,} right".format(*query(own, f"{filled} NOT NULL")[0]), flush=True)
+        cost = measure(DQ, "run", "--project", own)
+        counts = "SELECT COUNT(*), COUNT_IF(province = truth) FROM judged_t WHERE province_model"
+        [(filled, right)] = query(own, f"{counts} NOT NULL")
+        print(
+            f"{size:,} blanks with distinct texts: {cost}; {filled:,} filled ({filled / size:.2%}),"
+            f" {right:,} right (precision {right / max(filled, 1):.2%})",
+            flush=True,
+        )
 
 
 def main() -> None:

@@ -193,13 +193,15 @@ def draw_survey(
         FROM $judged AS c""",
         judged=texts,
     )
-    counted = """SELECT kind, row_count, score, COUNT(*) AS texts, MIN(place) AS place
-        FROM $judged AS j GROUP BY 1, 2, 3 ORDER BY 5"""
+    counted = """SELECT kind, row_count, score, COUNT(*) AS texts
+        FROM $texts AS j GROUP BY 1, 2, 3 ORDER BY 1, 2 DESC"""
     accepted: Counter[float] = Counter()
     runs: Counter[tuple[int, int]] = Counter()
     starts: dict[tuple[str, int], int] = {}
-    for kind, weight, score, number, place in warehouse.rows(sql(counted, judged=judged)):
+    place = 1
+    for kind, weight, score, number in warehouse.rows(sql(counted, texts=texts)):
         runs[starts.setdefault((kind, weight), place), weight] += weight * number
+        place += number
         if score is not None:
             accepted[score] += weight * number
     if not (cells := runs.total()):

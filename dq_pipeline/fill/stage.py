@@ -320,6 +320,8 @@ class Filling:
         self._training.redraw_stale(known, journal)
         while not (built := self._attempt(last, plan, journal, blanks, known)):
             plan, journal = BuildPlan("rebuild", "later texts need an audit of their own"), None
+        if not journal and blanks.total() > _PAGE:
+            store.warehouse.release_for_others()  # It frees what the audits sorted.
         return built
 
     def _attempt(

@@ -132,3 +132,21 @@ def test_nothing_is_published_while_a_later_judge_is_down(bench):
     bench.target(filler=FILLER, judge=[JUDGE, JUDGE | {"model": "second", "down_after": 0}])
     assert bench.run().facts["pending"] == 3
     assert bench.sql("SELECT DISTINCT verdict, judge_score FROM ai_fills") == [("unjudged", None)]
+
+
+def test_no_text_of_many_pages_is_asked_about_twice(bench, monkeypatch):
+    def notes(numbers):
+        return "id,colour,note\n" + "".join(f"{n},,{('red', 'blue')[n % 2]} {n}\n" for n in numbers)
+
+    monkeypatch.setattr("dq_pipeline.fill.stage._PAGE", 1_000)
+    bench.pipeline(RULES, notes(range(2_500)))
+    # The judge rejects, so the second filler needs what the first has not yet stored.
+    bench.target(filler=[{"type": "builtin"}] * 2, judge=JUDGE | {"score": 0.1})
+    first = bench.run().facts
+    assert (first["filler_calls"], first["judge_calls"]) == (2_500, 2_500)
+    bench.pipeline(RULES, notes(range(3_700)))
+    second = bench.run(full_refresh=True).facts
+    assert (second["filler_calls"], second["judge_calls"]) == (1_200, 1_200)
+    for ledger in ("dq_answers", "dq_verdicts"):
+        counts = bench.sql(f"SELECT COUNT(*), COUNT(DISTINCT cache_key) FROM {ledger}")
+        assert counts == [(3_700, 3_700)]
