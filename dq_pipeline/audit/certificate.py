@@ -10,16 +10,21 @@ led the audit to choose. The chance that it ever falls behind `most_exposure` is
 That one event bounds A, and so the wrong cells above every threshold, after any number of labels.
 """
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import ceil, exp, log, sqrt
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+from dq_pipeline.config.libraries import np, scipy
 
-Numbers = NDArray[np.float64]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+Numbers: TypeAlias = "NDArray[np.float64]"
 RISK = 0.05
 
 FIRST_SHARE = 0.4
@@ -196,9 +201,7 @@ def audit_size(goal: float, chosen: int | None) -> int:
 
 def lower_bound(right: int, wrong: int) -> float:
     """Clopper and Pearson's exact bound, one-sided."""
-    from scipy.special import betaincinv
-
-    return float(betaincinv(right, wrong + 1, RISK)) if right else 0.0
+    return float(scipy.special.betaincinv(right, wrong + 1, RISK)) if right else 0.0
 
 
 class Countdown(NamedTuple):
@@ -260,7 +263,7 @@ class Certificate:
             left[label.band] = max(left[label.band] - label.cells, 0)
         yield evidence, left
 
-    def with_labels(self, rights: Iterable[bool | None]) -> "Certificate":
+    def with_labels(self, rights: Iterable[bool | None]) -> Certificate:
         """The certificate once the open labels, in order, have these answers."""
         answers, left, samples = iter(rights), self.unlabelled.copy(), list[Sample]()
         for sample in self.samples:
@@ -276,7 +279,7 @@ class Certificate:
         return [self.samples, self.unlabelled.tolist(), self.goal, self.floor]
 
     @classmethod
-    def from_json(cls, stored: Sequence[Any]) -> "Certificate":
+    def from_json(cls, stored: Sequence[Any]) -> Certificate:
         samples, unlabelled, goal, floor = stored
         restored: list[Sample] = [
             (Round if about[1:] else Sweep)._make([*about, list(map(Label._make, labels))])

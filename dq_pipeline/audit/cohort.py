@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 
-import numpy as np
-
 from dq_pipeline.audit.certificate import (
     Certificate,
     Countdown,
@@ -20,6 +18,7 @@ from dq_pipeline.audit.population import Population
 from dq_pipeline.audit.resemblance import refutation
 from dq_pipeline.audit.rounds import Texts, draw_rounds, without_reserve
 from dq_pipeline.clean.decisions import current_decisions
+from dq_pipeline.config.libraries import np
 from dq_pipeline.state.store import Store
 
 

@@ -1,11 +1,14 @@
 """Which threshold to test next. A poor forecast wastes labels, but cannot make a proof wrong."""
 
-from typing import NamedTuple
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, NamedTuple
 
 from dq_pipeline.audit.certificate import CENSUS, AuditEvidence, Numbers
+from dq_pipeline.config.libraries import np, scipy
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _LEVELS = 1000
 _FEWEST_LABELS = 0.075
@@ -85,8 +88,6 @@ class Forecast:
 
     def _chances(self, levels: NDArray[np.int64]) -> Numbers:
         """The chance of passing at each band, if the sweep runs at that band's level."""
-        from scipy.special import pdtr
-
         bands, found = np.arange(len(levels)), int(self._evidence.errors.sum())
         rates, belief = self._error_rates()
         expected = np.tril(self._drawn[levels]) @ rates.T
@@ -96,17 +97,17 @@ class Forecast:
         allowed = (bounds < self._refuted[levels, bands][:, None] + credit).sum(axis=1) - 1
         seen = self._evidence.labels.cumsum() + self._labels[levels, bands]
         allowed = np.minimum(allowed, np.floor(seen * (1 - self._goal)) - found)
-        return np.where(allowed < 0, 0, pdtr(np.maximum(allowed, 0)[:, None], expected) @ belief)
+        return np.where(
+            allowed < 0, 0, scipy.special.pdtr(np.maximum(allowed, 0)[:, None], expected) @ belief
+        )
 
     def _error_rates(self) -> tuple[Numbers, Numbers]:
         """Curves of the error rate by band, and how far the labels so far bear each one out."""
-        from scipy.special import ndtri, softmax
-
         evidence = self._evidence
         sizes = self._cells + evidence.labels + 1e-6
-        depths = ndtri((sizes.cumsum() - sizes / 2) / sizes.sum())
+        depths = scipy.special.ndtri((sizes.cumsum() - sizes / 2) / sizes.sum())
         shift, slope = (g.reshape(-1, 1) for g in np.mgrid[-6:6:49j, 0:2.5:6j])
         odds = (1 - self._goal) / self._goal * np.exp(shift + slope * depths)
         fit = np.log(odds) @ evidence.errors - np.log1p(odds) @ evidence.labels
         fit -= shift.ravel() ** 2 / 8
-        return odds / (1 + odds), softmax(fit)
+        return odds / (1 + odds), scipy.special.softmax(fit)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
 from sqlglot import exp
 
 from dq_pipeline.audit.certificate import ample_labels
@@ -27,6 +26,7 @@ from dq_pipeline.clean.decisions import CELL, DECISIONS
 from dq_pipeline.clean.mends import ROW_NAME, given_name
 from dq_pipeline.clean.open_cells import RepairTarget
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.libraries import np
 from dq_pipeline.models.proposals import Proposal
 from dq_pipeline.state.ledger import Ledger
 from dq_pipeline.state.store import Store

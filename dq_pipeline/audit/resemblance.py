@@ -1,13 +1,14 @@
 """Whether later texts are of the kind that was audited, and whether their labels bear that out."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from math import sqrt
 from typing import NamedTuple
 
-import numpy as np
-
 from dq_pipeline.audit.certificate import Numbers
+from dq_pipeline.config.libraries import np, scipy, sklearn
 from dq_pipeline.config.names import fold
 
 SAMPLE = 1_000
@@ -36,23 +37,22 @@ def difference(audited: Sequence[Judged], later: Sequence[Judged], goal: float) 
 
 def refutation(given: Sequence[bool | None], goal: float) -> str | None:
     """`given` says of each later fill that was drawn whether it is right."""
-    from scipy.special import bdtrc
-
     wrong, labelled = given.count(False), len(given) - given.count(None)
-    if wrong and bdtrc(wrong - 1, labelled, 1 - goal) <= _REFUTED_AT:
+    if wrong and scipy.special.bdtrc(wrong - 1, labelled, 1 - goal) <= _REFUTED_AT:
         return f"{wrong:,} of {labelled:,} labelled later fills are wrong"
     return None
 
 
 def _strange_words(audited: Sequence[Judged], later: Sequence[Judged]) -> str | None:
     """A text is strange if it is clearly farther from the audited texts than they are apart."""
-    from scipy.stats import fisher_exact
-    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
-
     # Numbers and codes differ in every text.
     texts = [re.sub(r"\w*\d\w*", "0", fold(judged.text[:500])) for judged in (*audited, *later)]
-    hasher = HashingVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), alternate_sign=False)
-    vectors = TfidfTransformer().fit_transform(hasher.transform(texts))
+    hasher = sklearn.feature_extraction.text.HashingVectorizer(
+        token_pattern=r"\w+", ngram_range=(1, 2), alternate_sign=False
+    )
+    vectors = sklearn.feature_extraction.text.TfidfTransformer().fit_transform(
+        hasher.transform(texts)
+    )
     alike = (vectors @ vectors[: len(audited)].T).toarray()
     np.fill_diagonal(alike, 0)
     before, now = np.split(alike.max(axis=1), [len(audited)])
@@ -61,7 +61,7 @@ def _strange_words(audited: Sequence[Judged], later: Sequence[Judged]) -> str | 
     share = (now < least).mean()
     if share - (before < least).mean() < _LEAST_SHIFT:
         return None
-    is_clear = fisher_exact(counts, alternative="greater").pvalue < _BY_CHANCE
+    is_clear = scipy.stats.fisher_exact(counts, alternative="greater").pvalue < _BY_CHANCE
     return f"{share:.0%} of the later texts are unlike any audited text" if is_clear else None
 
 

@@ -1,12 +1,11 @@
 """Drawing an audit's rounds: all the labels that it asks for, and a reserve in case of errors."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, NamedTuple
 
 from dq_pipeline.audit.certificate import (
     FIRST_SHARE,
@@ -19,6 +18,10 @@ from dq_pipeline.audit.certificate import (
     most_exposure,
 )
 from dq_pipeline.audit.forecast import Forecast, Pool
+from dq_pipeline.config.libraries import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 USUAL_GOAL, SITTING = 0.95, 120
 """Up to that goal, so many labels with no error always end an audit."""
@@ -37,16 +40,16 @@ class Texts(NamedTuple):
     cells: Numbers
 
     @classmethod
-    def of(cls, pool: Pool, drawn: Sequence[int], bands: int) -> "Texts":
+    def of(cls, pool: Pool, drawn: Sequence[int], bands: int) -> Texts:
         """Those from the band `bands` on were rejected by the judge."""
         own_bands, cells = pool.by_text()
         texts = cls(np.arange(len(cells)), own_bands, cells)
         return texts.where((own_bands < bands) & ~np.isin(texts.places, drawn))
 
-    def where(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "Texts":
+    def where(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> Texts:
         return Texts(self.places[chosen], self.bands[chosen], self.cells[chosen])
 
-    def shuffled(self, seed: str) -> "Texts":
+    def shuffled(self, seed: str) -> Texts:
         """In an order in which each next text has a chance in proportion to its cells."""
         random = np.random.default_rng(Random(seed).getrandbits(128))
         return self.where((random.exponential(size=len(self.cells)) / self.cells).argsort())

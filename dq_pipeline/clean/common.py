@@ -8,11 +8,9 @@ from itertools import product
 from statistics import median_low
 from typing import NamedTuple
 
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
-
 from dq_pipeline.clean.layout import Field, prepared_rows
 from dq_pipeline.clean.reference import Reference
+from dq_pipeline.config.libraries import rapidfuzz
 from dq_pipeline.config.names import fold
 from dq_pipeline.sources.base import Source
 from dq_pipeline.state.changeset import Changeset
@@ -91,8 +89,8 @@ def _common(rows: Counter[str], reference: Reference) -> list[str]:
     common = []
     for text, count in sorted(unlisted.items()):
         if count >= max(_LEAST_ROWS, _FAR_MORE * usual):
-            near = process.extractOne(
-                text, listed.keys(), scorer=OSA.distance, score_cutoff=MOST_EDITS
+            near = rapidfuzz.process.extractOne(
+                text, listed.keys(), scorer=rapidfuzz.distance.OSA.distance, score_cutoff=MOST_EDITS
             )
             if near and 2 * count >= rows[near[0]]:
                 common.append(text)

@@ -8,9 +8,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from dq_pipeline.config.terminal import printable as printable
 
@@ -104,6 +101,10 @@ def print_json(content: Any) -> None:
 
 
 def print_table(names: Sequence[str], rows: Iterable[Sequence[Any]], *, err: bool = False) -> None:
+    from rich.console import Console  # Slow to import, and many commands print no table.
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, padding=(0, 0, 0, 2))
     for name in names:
         table.add_column(Text(printable(name)), overflow="fold")

@@ -8,8 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from rapidfuzz.distance import Prefix
-
+from dq_pipeline.config.libraries import rapidfuzz
 from dq_pipeline.config.names import name_key
 from dq_pipeline.erase.rows import FoundRows
 from dq_pipeline.sources.erased_keys import digest_of
@@ -132,7 +131,9 @@ class Redaction:
         lengths = [0]
         for size in self._start_sizes:
             for text in self._by_start.get(message[start : start + size], ()):
-                same = Prefix.similarity(text, message[start : start + len(text)])
+                same = rapidfuzz.distance.Prefix.similarity(
+                    text, message[start : start + len(text)]
+                )
                 following = message[start + same : start + same + 1]
                 is_whole = same == len(text) and not (following.isalnum() and text[-1].isalnum())
                 if is_whole or following in ("", "…", "'", '"', "\n"):

@@ -12,9 +12,9 @@ from threading import Lock
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
-from rapidfuzz import fuzz, process
 
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.libraries import rapidfuzz
 from dq_pipeline.config.names import fold
 from dq_pipeline.config.settings import Catalog, Pluggable
 from dq_pipeline.state.store import Store
@@ -58,7 +58,9 @@ class Mentions:
         """All allowed values if they are few; otherwise the named values, then the most alike."""
         if len(allowed) <= size:
             return list(allowed)
-        alike = process.extract(text, allowed, scorer=fuzz.WRatio, processor=fold, limit=size)
+        alike = rapidfuzz.process.extract(
+            text, allowed, scorer=rapidfuzz.fuzz.WRatio, processor=fold, limit=size
+        )
         return list(dict.fromkeys([*self.named_in(text), *(match[0] for match in alike)]))[:size]
 
 
@@ -71,7 +73,7 @@ def spellings_in(text: str, value: str, aliases: Mapping[str, str]) -> list[str]
     for length in {len(name) for name in (words(value), *exact)}:
         for start in range(len(tokens) - length + 1):
             run = " ".join(tokens[start : start + length])
-            if words(run) in exact or fuzz.ratio(fold(run), fold(value)) >= _NEARLY:
+            if words(run) in exact or rapidfuzz.fuzz.ratio(fold(run), fold(value)) >= _NEARLY:
                 found.append(run)
     return found
 

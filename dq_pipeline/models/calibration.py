@@ -1,5 +1,7 @@
 """The chance that a value is right, learnt from known rows that were held out."""
 
+from __future__ import annotations
+
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -10,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from pydantic import Field
 
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.libraries import sklearn
 from dq_pipeline.config.settings import Share
 from dq_pipeline.models.base import Assessment, Case, ModelSettings, Question, Task
 from dq_pipeline.models.clues import clues
@@ -78,9 +81,6 @@ class Calibration:
     ) -> None:
         """`described` holds extra (text, value) examples, which are never held out."""
         import numpy as np
-        from sklearn.linear_model import LogisticRegression
-        from sklearn.pipeline import make_pipeline
-        from sklearn.preprocessing import StandardScaler
 
         from dq_pipeline.models.evidence import Example, Witness
         from dq_pipeline.models.tokens import TfidfEncoder, Tokenized
@@ -105,7 +105,10 @@ class Calibration:
             for value in candidates
         ]
         features = np.vstack([evidence.features for _, evidence in trials])
-        self._model = make_pipeline(StandardScaler(), LogisticRegression(C=10, max_iter=1_000))
+        self._model = sklearn.pipeline.make_pipeline(
+            sklearn.preprocessing.StandardScaler(),
+            sklearn.linear_model.LogisticRegression(C=10, max_iter=1_000),
+        )
         # Evidence of nothing, once right and once wrong, gives the model both outcomes.
         self._model.fit(
             np.vstack([features, np.zeros((2, features.shape[1]))]),
@@ -149,12 +152,12 @@ class Calibration:
                 said.insert(1, MISSING_VALUE)
             yield Assessment(scores[at], " ".join(said), rival, rivals.get(rival or "", 0), bar=bar)
 
-    def _encoded(self, tokenized: "Tokenized") -> list[Vectors]:
+    def _encoded(self, tokenized: Tokenized) -> list[Vectors]:
         return [self._spelling(tokenized), *(encode(tokenized.texts) for encode in self._encoders)]
 
     def _estimates(
         self, asked: Sequence[Question | Case], proposed: Sequence[str] | None = None
-    ) -> tuple[list[Estimate], "Evidence", Vectors]:
+    ) -> tuple[list[Estimate], Evidence, Vectors]:
         """With the evidence that they rest on, and the texts' vectors under the last encoder."""
         from dq_pipeline.models.evidence import Texts
         from dq_pipeline.models.tokens import Tokenized
@@ -180,7 +183,7 @@ class Calibration:
         self,
         cases: Sequence[Case],
         estimates: Sequence[Estimate],
-        evidence: "Evidence",
+        evidence: Evidence,
         vectors: Vectors,
     ) -> tuple[list[float], list[bool], list[float]]:
         """A `Finding`, in which a text that known rows have is answerable."""
@@ -197,7 +200,7 @@ class Calibration:
         return answerable, crowded, sorted(found.typical.tolist())
 
     @cached_property
-    def _novelty(self) -> "Novelty | None":
+    def _novelty(self) -> Novelty | None:
         """None if hiding a value would leave nothing to choose between."""
         from dq_pipeline.models.novelty import Batch, Novelty, Rehearsal
 
@@ -220,7 +223,7 @@ class Calibration:
         outcomes = {is_novel for rehearsal in rehearsals for is_novel in rehearsal.is_novel}
         return Novelty(rehearsals) if len(outcomes) == 2 else None
 
-    def _trials(self) -> list[tuple[list[int], "Evidence"]]:
+    def _trials(self) -> list[tuple[list[int], Evidence]]:
         """For each fold that is tried, the examples held out and the evidence about them."""
         trials = []
         for fold in range(_FOLDS):
@@ -238,7 +241,7 @@ class Calibration:
 
     def _tried(
         self, held_out: Sequence[int], hidden: Collection[str] = ()
-    ) -> tuple["Witness", "Evidence"]:
+    ) -> tuple[Witness, Evidence]:
         """What the other examples, but for those with a `hidden` value, say about these."""
         from dq_pipeline.models.evidence import Texts, Witness
 
@@ -256,7 +259,7 @@ class Calibration:
         )
         return witness, witness.evidence(texts)
 
-    def _chances(self, evidence: "Evidence") -> list[dict[str, float]]:
+    def _chances(self, evidence: Evidence) -> list[dict[str, float]]:
         rows = evidence.features
         chances = iter(self._model.predict_proba(rows)[:, 1].tolist() if len(rows) else ())
         return [dict(zip(values, chances, strict=False)) for values in evidence.candidates]

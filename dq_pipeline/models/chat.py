@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from jsonschema import Draft202012Validator
 from pydantic import Field
 
+from dq_pipeline.config.libraries import jsonschema
 from dq_pipeline.models.base import (
     NOT_ALLOWED,
     Assessment,
@@ -219,7 +219,7 @@ def _fault(reply: Reply, schema: Schema) -> str | None:
         as_data(answer).encode()  # Half a surrogate pair could not be stored.
     except (ValueError, RecursionError):
         return "answered with something that is not JSON"
-    error = next(Draft202012Validator(schema).iter_errors(answer), None)
+    error = next(jsonschema.Draft202012Validator(schema).iter_errors(answer), None)
     if error is None:
         return None
     if error.validator == "enum" and error.path:

@@ -1,8 +1,11 @@
 """A sentence-embedding model, which finds the known rows that mean what a text means."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property, partial
 
+from dq_pipeline.config.libraries import scipy
 from dq_pipeline.models.base import Assessment, Case, Model, Question, Reply, Task
 from dq_pipeline.models.cache import StoredVectors
 from dq_pipeline.models.calibration import (
@@ -74,7 +77,7 @@ class _Embedding(Model):
     def forget_column(self) -> None:
         self._last = None
 
-    def _column(self, task: Task) -> "_Column":
+    def _column(self, task: Task) -> _Column:
         if not self._last or self._last.task is not task:
             name = self._settings.vectors_name
             vectors = StoredVectors(self.store, name, task.column, self._encode)
@@ -134,8 +137,6 @@ class _Column:
 
     def _shares(self, questions: Sequence[Question]) -> Iterator[tuple[dict[str, float], str]]:
         """Score each value by its nearest name, description or known row. The rest is "none"."""
-        from scipy.special import softmax
-
         task, values = self.task, sorted(set().union(*{question.allowed for question in questions}))
         examples = [
             *((value.replace("_", " "), value) for value in values),
@@ -153,7 +154,7 @@ class _Column:
                     best.setdefault(examples[at][1], at)
             # A sentence is far from a bare name, even from a name that the sentence contains.
             none = -1 if task.mentions(question.allowed).named_in(question.text) else _UNRELATED
-            shares = softmax(
+            shares = scipy.special.softmax(
                 [_SCALE * likeness for likeness in (*alike[list(best.values())], none)]
             )
             nearest = quoted(*examples[next(iter(best.values()))])

@@ -1,21 +1,21 @@
 """What the known rows say about texts: their nearest texts, linear models and shared clues."""
 
+from __future__ import annotations
+
 import math
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, repeat
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.preprocessing import normalize
-from sklearn.svm import LinearSVC
-
+from dq_pipeline.config.libraries import np, scipy, sklearn
 from dq_pipeline.models.clues import Clue
 from dq_pipeline.models.learner import VALUES, Vectors
 from dq_pipeline.models.likeness import Index, Numbers, Places, dense, on_one_thread
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 NEIGHBOURS = 10
 _ITERATIONS, _SMOOTHING = 200, 0.01
@@ -24,7 +24,7 @@ _SURELY_NOT = -1.0
 # Values are numbered. These stand for one that no example has, and for all the rare ones together.
 _UNKNOWN, _RARE = 0, 1
 
-Mask = NDArray[np.bool_]
+Mask: TypeAlias = "NDArray[np.bool_]"
 
 
 class Example(NamedTuple):
@@ -77,7 +77,7 @@ class _Sighting(NamedTuple):
         best = _leading(self.values, self.is_allowed, 2, _UNKNOWN)
         return np.hstack([best, _leading(self.near_values, self.near_is_allowed, 1, _UNKNOWN)])
 
-    def of(self, texts: Places) -> "_Sighting":
+    def of(self, texts: Places) -> _Sighting:
         fields: Iterable[Vectors] = self
         return _Sighting(*(field[texts] for field in fields))
 
@@ -275,14 +275,16 @@ class _Linear:
         values, places = np.unique(labels, return_inverse=True)
         self._values = numbering.of(values.tolist(), _RARE)
         shares = [example.share for example in examples]
-        members = sparse.csr_matrix((shares, (places, range(len(examples)))), dtype=np.float32)
+        members = scipy.sparse.csr_matrix(
+            (shares, (places, range(len(examples)))), dtype=np.float32
+        )
         totals = members @ vectors.astype(np.float32)
-        self._simpler = [(normalize(totals).T, np.zeros(len(values)))]
-        if sparse.issparse(totals):
+        self._simpler = [(sklearn.preprocessing.normalize(totals).T, np.zeros(len(values)))]
+        if scipy.sparse.issparse(totals):
             sizes = np.ravel(totals.sum(axis=1)) + _SMOOTHING * totals.shape[1]
             self._simpler.append(((totals / _SMOOTHING).log1p().T, np.log(sizes / _SMOOTHING)))
         if len(self._values) > 1:
-            model = LinearSVC(dual=True, tol=0.1, max_iter=_ITERATIONS, random_state=0)
+            model = sklearn.svm.LinearSVC(dual=True, tol=0.1, max_iter=_ITERATIONS, random_state=0)
             # Rows that no line separates, or many rare values, show in the held-out scores.
             with warnings.catch_warnings(action="ignore"):
                 model.fit(vectors, labels, sample_weight=shares)

@@ -1,10 +1,13 @@
 """Choosing among the candidates that a text holds, by the words that lead up to each."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from dq_pipeline.config.libraries import scipy
 from dq_pipeline.config.names import fold
 from dq_pipeline.models.base import Assessment, Case, Model, Question, Reply, Task
 
@@ -66,15 +69,13 @@ class LeadIns(Model):
         return odds
 
     def _support(self, text: str, written: str) -> tuple[float, str]:
-        from scipy.stats import beta
-
         clause = _clause_before(text, written)
         doubt = _IN_DOUBT.search(" ".join(clause))
         for phrase in _phrases(clause):
             # After a word of doubt, only known rows with the very same clause count.
             if (seen := self._by_phrase.get(phrase)) and (not doubt or phrase == clause):
                 # The chance that this wording leads to the value nine times in ten.
-                score = float(beta.sf(_RELIABLE, seen[True] + 0.5, seen[False] + 0.5))
+                score = float(scipy.stats.beta.sf(_RELIABLE, seen[True] + 0.5, seen[False] + 0.5))
                 if seen[False] or score > _SELF_EVIDENT or not self._is_evident(clause):
                     counts = f"{seen[True]} of {seen.total()} known rows"
                     return score, f'In {counts}, the value is what follows "{" ".join(phrase)}".'

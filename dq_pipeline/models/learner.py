@@ -1,10 +1,13 @@
 """A linear model of a column, learnt from the characters and words of its known rows."""
 
+from __future__ import annotations
+
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from dq_pipeline.config.libraries import sklearn
 from dq_pipeline.models.base import KnownRow, Task
 
 Vectors = Any
@@ -64,7 +67,7 @@ class Learner:
         scored = zip(self._model.scores(texts, named, allowed), named, strict=True)
         return [_best(scores, names, self._mention) for scores, names in scored]
 
-    def _fit(self, rows: Sequence[KnownRow]) -> "_Model | None":
+    def _fit(self, rows: Sequence[KnownRow]) -> _Model | None:
         common = dict(Counter(row.value for row in rows).most_common(VALUES))
         labels = [row.value if row.value in common else _RARE for row in rows]
         if not 1 < len(set(labels)) <= len(labels) / 2:
@@ -74,13 +77,11 @@ class Learner:
 
 class _Model:
     def __init__(self, task: Task, texts: Sequence[str], labels: Sequence[str]) -> None:
-        from sklearn.svm import LinearSVC
-
         from dq_pipeline.models.tokens import Tokenized, Vocabulary
 
         known = Tokenized(task, texts)
         self._task, self._encode = task, Vocabulary(known)
-        self._machine = LinearSVC(random_state=0, max_iter=200, tol=0.1)
+        self._machine = sklearn.svm.LinearSVC(random_state=0, max_iter=200, tol=0.1)
         # Rows that no line separates, or many rare values, show in the held-out scores.
         with warnings.catch_warnings(action="ignore"):
             self._machine.fit(self._encode(known), labels)

@@ -1,20 +1,22 @@
 """How alike many texts are: the products of their vectors."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from math import isqrt
-from typing import ParamSpec, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TypeAlias, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse
-from scipy.linalg.blas import dgemm
 from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
+from dq_pipeline.config.libraries import np, scipy
 from dq_pipeline.models.learner import Vectors
 
-Numbers = NDArray[np.float64]
-Places = NDArray[np.intp]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Numbers: TypeAlias = "NDArray[np.float64]"
+Places: TypeAlias = "NDArray[np.intp]"
 Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome")
 
@@ -37,7 +39,7 @@ def on_one_thread(work: Callable[Arguments, Outcome]) -> Callable[Arguments, Out
 
 
 def dense(matrix: Vectors) -> Vectors:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
 class Index:
@@ -45,7 +47,7 @@ class Index:
 
     def __init__(self, vectors: Vectors) -> None:
         self._size, self._rare = vectors.shape[0], None
-        if not sparse.issparse(vectors):
+        if not scipy.sparse.issparse(vectors):
             self._common = vectors.T
             return
         rows_with = np.bincount(vectors.indices, minlength=vectors.shape[1])
@@ -74,7 +76,9 @@ class Index:
         for chunk in chunks:
             alike, ours = _product(rare[chunk], self._rare), common[chunk].toarray()
             if ours.size:  # BLAS adds the product in place, and sees each matrix transposed.
-                alike = dgemm(1, self._common.T, ours.T, 1, alike.T, overwrite_c=True).T
+                alike = scipy.linalg.blas.dgemm(
+                    1, self._common.T, ours.T, 1, alike.T, overwrite_c=True
+                ).T
             yield alike
 
 
@@ -83,11 +87,15 @@ def _product(left: Vectors, right: Vectors) -> Numbers:
     terms = right[left.indices]
     products = terms.data * np.repeat(left.data, np.diff(terms.indptr))
     unmerged = products, terms.indices, terms.indptr[left.indptr]
-    return np.asarray(sparse.csr_matrix(unmerged, (left.shape[0], right.shape[1])).toarray())
+    return np.asarray(scipy.sparse.csr_matrix(unmerged, (left.shape[0], right.shape[1])).toarray())
 
 
 def stacked(*parts: Vectors) -> Vectors:
-    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+    return (
+        scipy.sparse.vstack(parts, format="csr")
+        if scipy.sparse.issparse(parts[0])
+        else np.vstack(parts)
+    )
 
 
 def largest(figures: Numbers, count: int) -> tuple[Places, Numbers]:

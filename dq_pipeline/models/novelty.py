@@ -5,15 +5,15 @@ What that looks like is learnt by hiding some values from the known rows. How ma
 of that kind is estimated from the blanks themselves (Saerens et al., 2002).
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 from math import log
 from typing import Any, NamedTuple
 
-import numpy as np
-from scipy.special import logit
-
+from dq_pipeline.config.libraries import np, scipy, sklearn
 from dq_pipeline.models.evidence import Evidence, Witness
 from dq_pipeline.models.learner import Vectors
 from dq_pipeline.models.likeness import Index, Numbers, Places, largest, on_one_thread, stacked
@@ -47,7 +47,7 @@ class Batch(NamedTuple):
         vectors: Vectors,
         witness: Witness,
         chosen: Sequence[int],
-    ) -> "Batch":
+    ) -> Batch:
         """The batch of the texts at the `chosen` places."""
         starts = [0, *accumulate(map(len, evidence.candidates))]
         values = {at: max(chances[at], key=chances[at].__getitem__) for at in chosen}
@@ -128,11 +128,10 @@ def _answerable(ratios: Numbers, share: float) -> Numbers:
 
 
 def _fit(features: Numbers, is_novel: Any) -> Any:
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1_000))
+    model = sklearn.pipeline.make_pipeline(
+        sklearn.preprocessing.StandardScaler(),
+        sklearn.linear_model.LogisticRegression(max_iter=1_000),
+    )
     return model.fit(features, is_novel)
 
 
@@ -170,7 +169,7 @@ def _in_pools(batch: Batch, size: int) -> tuple[Numbers, list[tuple[Places, Plac
         places = np.concatenate([group.places for group in groups])
         theirs = batch.known_vectors[known.get(value, [])[first::parts]]
         by_value[places, 3:] = _blankness(batch, groups, batch.vectors[places], theirs)
-    sureness = logit(batch.best.clip(1e-4, 1 - 1e-4))
+    sureness = scipy.special.logit(batch.best.clip(1e-4, 1 - 1e-4))
     return np.column_stack([sureness, batch.features, nearby, by_value]), neighbours
 
 

@@ -1,5 +1,7 @@
 """The runs of characters, clues and pairs of words in many texts, and their TF-IDF vectors."""
 
+from __future__ import annotations
+
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,12 +9,7 @@ from functools import cached_property
 from itertools import chain, count, pairwise
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-from scipy import sparse
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.feature_extraction.text import TfidfTransformer
-
+from dq_pipeline.config.libraries import np, pa, scipy, sklearn
 from dq_pipeline.config.names import fold
 from dq_pipeline.models.base import Task, words
 from dq_pipeline.models.clues import CHARACTERS_READ, Clue, clues
@@ -34,14 +31,14 @@ class Tokens(NamedTuple):
     """For each occurrence, its text's place."""
 
     @classmethod
-    def listed(cls, by_text: Sequence[Sequence[Clue]]) -> "Tokens":
+    def listed(cls, by_text: Sequence[Sequence[Clue]]) -> Tokens:
         numbers: dict[Clue, int] = defaultdict(count().__next__)
         places = np.fromiter(map(numbers.__getitem__, chain.from_iterable(by_text)), np.intp)
         owners = np.repeat(np.arange(len(by_text)), list(map(len, by_text)))
         return cls(list(map("\t".join, numbers)), places, owners)
 
     @classmethod
-    def joined(cls, parts: Iterable["Tokens"]) -> "Tokens":
+    def joined(cls, parts: Iterable[Tokens]) -> Tokens:
         spelt: list[str] = []
         places, owners = [], []
         for part in parts:
@@ -54,7 +51,7 @@ class Tokens(NamedTuple):
         """How often each text has each feature. A token's feature is -1 if it has none."""
         columns = features[self.places]
         cells = self.owners[columns >= 0], columns[columns >= 0]
-        return sparse.csr_matrix((np.ones(len(cells[0])), cells), shape)
+        return scipy.sparse.csr_matrix((np.ones(len(cells[0])), cells), shape)
 
 
 class Tokenized:
@@ -130,7 +127,9 @@ class Vocabulary:
             occurrences = np.bincount(tokens.places).astype(float)[in_order]
             kept = np.sort((-occurrences).argsort()[:_FEATURES_OF_A_KIND]).tolist()
             features = {tokens.spelt[in_order[at]]: feature for feature, at in enumerate(kept)}
-            idf = TfidfTransformer(sublinear_tf=True).fit(_counts(tokens, features, len(known)))
+            idf = sklearn.feature_extraction.text.TfidfTransformer(sublinear_tf=True).fit(
+                _counts(tokens, features, len(known))
+            )
             self._parts.append((read, features, idf))
 
     def __call__(self, texts: Tokenized) -> Vectors:
@@ -138,7 +137,7 @@ class Vocabulary:
             idf.transform(_counts(read(texts), features, len(texts)), copy=False)
             for read, features, idf in self._parts
         ]
-        return sparse.hstack(parts, format="csr")
+        return scipy.sparse.hstack(parts, format="csr")
 
 
 def _counts(tokens: Tokens, features: dict[str, int], texts: int) -> Vectors:
@@ -160,17 +159,25 @@ class TfidfEncoder:
             texts_with = np.bincount(counts.indices, minlength=counts.shape[1])
             commonest = np.argsort(-texts_with, kind="stable")[:_FEATURES_OF_A_KIND]
             kept = np.sort(commonest[texts_with[commonest] > 0])
-            self._parts.append((read, TfidfTransformer(sublinear_tf=True).fit(counts), kept))
+            self._parts.append(
+                (
+                    read,
+                    sklearn.feature_extraction.text.TfidfTransformer(sublinear_tf=True).fit(counts),
+                    kept,
+                )
+            )
 
     def __call__(self, texts: Tokenized) -> Vectors:
         parts = [
             idf.transform(_hashed(read(texts), len(texts)), copy=False)[:, kept]
             for read, idf, kept in self._parts
         ]
-        return sparse.hstack(parts, format="csr") / math.sqrt(len(parts))
+        return scipy.sparse.hstack(parts, format="csr") / math.sqrt(len(parts))
 
 
 def _hashed(tokens: Tokens, texts: int) -> Vectors:
-    hasher = FeatureHasher(_HASHES, input_type="pair", alternate_sign=False)
+    hasher = sklearn.feature_extraction.FeatureHasher(
+        _HASHES, input_type="pair", alternate_sign=False
+    )
     features = hasher.transform(((token, 1),) for token in tokens.spelt).indices
     return tokens.counts(features, (texts, _HASHES))

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from pydantic import BaseModel
-from rapidfuzz import fuzz, process
 
 from dq_pipeline.audit.draws import Subject
 from dq_pipeline.clean.decisions import CELL, ORDINARY, PLACEHOLDER, Decision
@@ -20,6 +19,7 @@ from dq_pipeline.clean.reader import Reader
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.clean.settings import ColumnRules
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.libraries import rapidfuzz
 from dq_pipeline.config.names import fold
 from dq_pipeline.models.proposals import OpenItem
 from dq_pipeline.placeholders.census import UNSURE
@@ -215,10 +215,10 @@ class ReviewColumn(BaseModel):
             return allowed
         text = fold(item.within_value if item.kind == CELL else item.input_text)
         if item.kind in ("spelling", CELL):
-            return self._nearest(text, allowed, fuzz.ratio, 55)
+            return self._nearest(text, allowed, rapidfuzz.fuzz.ratio, 55)
         if len(allowed) > _MOST_SEARCHED_FOR:
             return ()
-        return self._nearest(text[:500], allowed, fuzz.partial_ratio, 80)
+        return self._nearest(text[:500], allowed, rapidfuzz.fuzz.partial_ratio, 80)
 
     def search(self, typed: str, allowed: Sequence[str]) -> list[str]:
         """Values that start with `typed`, then values that contain it, or else similar values."""
@@ -227,7 +227,7 @@ class ReviewColumn(BaseModel):
         found = [(name, value) for name, value in names if wanted in name and value in among]
         found.sort(key=lambda match: (match[0] != wanted, not match[0].startswith(wanted)))
         values = list(dict.fromkeys(value for _, value in found))
-        return values[:KEYS] or self._nearest(wanted, allowed, fuzz.ratio, 45)
+        return values[:KEYS] or self._nearest(wanted, allowed, rapidfuzz.fuzz.ratio, 45)
 
     def open_subjects(self, row: Row) -> list[Subject]:
         """The texts under which the queue may be asking about this row's cell."""
@@ -304,7 +304,9 @@ class ReviewColumn(BaseModel):
         return [name for name, _ in self._names]
 
     def _nearest(self, text: str, allowed: Sequence[str], scorer: Any, least: int) -> list[str]:
-        found = process.extract(text, self._folded, scorer=scorer, score_cutoff=least, limit=50)
+        found = rapidfuzz.process.extract(
+            text, self._folded, scorer=scorer, score_cutoff=least, limit=50
+        )
         values = dict.fromkeys(self._names[at][1] for _, _, at in found)
         is_narrowed = len(allowed) < len(self.reference.values)
         return [value for value in values if not is_narrowed or value in allowed][:_NEAREST]

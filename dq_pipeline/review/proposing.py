@@ -11,10 +11,8 @@ from functools import cached_property
 from math import log
 from typing import Any, NamedTuple
 
-import numpy as np
-from rapidfuzz import fuzz, process
-
 from dq_pipeline.clean.reference import Reference
+from dq_pipeline.config.libraries import np, rapidfuzz
 from dq_pipeline.config.names import fold
 from dq_pipeline.models.base import words
 from dq_pipeline.models.calibration import Encoder
@@ -97,8 +95,8 @@ class Proposer:
 
     def _by_spelling(self, texts: Sequence[str]) -> Any:
         names = [name.text for name in self._names]
-        alike = process.cdist(
-            texts, names, scorer=fuzz.ratio, processor=fold, score_cutoff=_LEAST_SPELLING
+        alike = rapidfuzz.process.cdist(
+            texts, names, scorer=rapidfuzz.fuzz.ratio, processor=fold, score_cutoff=_LEAST_SPELLING
         )
         return alike / 100
 

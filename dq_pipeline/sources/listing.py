@@ -13,10 +13,9 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import fsspec
-
 from dq_pipeline.config.errors import ConfigError, DqError, missing_extra
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.libraries import fsspec
 from dq_pipeline.sources.settings import SourceSettings
 
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}

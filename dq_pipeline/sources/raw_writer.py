@@ -1,5 +1,7 @@
 """Appending files to the raw table, each whole or not at all."""
 
+from __future__ import annotations
+
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -7,10 +9,9 @@ from datetime import datetime
 from functools import reduce
 from hashlib import sha256
 from itertools import chain, islice
+from typing import TypeAlias
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from dq_pipeline.config.libraries import pa, pc
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.base import ORIGIN_COLUMNS, raw_name
 from dq_pipeline.sources.erased_keys import ErasedKeys
@@ -19,7 +20,7 @@ from dq_pipeline.state.ledger import utc_now
 from dq_pipeline.state.store import Store
 from dq_pipeline.warehouse.sql import Columns, ColumnType, column, literal, select
 
-Arrays = list[pa.Array]
+Arrays: TypeAlias = "list[pa.Array]"
 
 
 @dataclass

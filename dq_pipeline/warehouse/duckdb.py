@@ -1,5 +1,7 @@
 """DuckDB, in a file or in memory."""
 
+from __future__ import annotations
+
 import os
 import re
 import shutil
@@ -11,14 +13,11 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import duckdb
-import pyarrow as pa
-import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
-from fsspec.implementations.memory import MemoryFileSystem
 from pydantic import Field
 from sqlglot import exp
 
+from dq_pipeline.config.libraries import duckdb, fsspec, pa, pq
 from dq_pipeline.config.settings import RelativePath
 from dq_pipeline.warehouse.base import (
     BATCH_ROWS,
@@ -80,7 +79,7 @@ class DuckDBSettings(WarehouseSettings, name="duckdb"):
     def describe(self) -> str:
         return str(self.path)
 
-    def open(self, tags: Mapping[str, str]) -> "DuckDB":
+    def open(self, tags: Mapping[str, str]) -> DuckDB:
         return DuckDB(self, tags)
 
 
@@ -439,7 +438,7 @@ class InMemory(DuckDB):
         )
         # Group up to four million consecutive integers, such as ids, in an array: it is faster.
         self._database.execute("SET perfect_ht_threshold = 22")
-        self._spools = SPOOL_FILESYSTEM.set(MemoryFileSystem())
+        self._spools = SPOOL_FILESYSTEM.set(fsspec.filesystem("memory"))
         return super().__enter__()
 
     def __exit__(self, *error: object) -> None:

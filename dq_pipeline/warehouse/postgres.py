@@ -1,5 +1,7 @@
 """PostgreSQL 15 or newer, through psycopg, which is imported only when it is used."""
 
+from __future__ import annotations
+
 import re
 import sys
 import time
@@ -15,14 +17,12 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 from uuid import uuid4
 
-import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.parquet
 from pydantic import Field, SecretStr, field_validator
 from sqlglot import exp
 
 from dq_pipeline.config.errors import ConfigError, missing_extra
 from dq_pipeline.config.fingerprint import fingerprint
+from dq_pipeline.config.libraries import pa, pa_csv, pc, pq
 from dq_pipeline.config.settings import Duration
 from dq_pipeline.warehouse import postgres_sql
 from dq_pipeline.warehouse.base import (
@@ -63,7 +63,7 @@ def place_of(url: str) -> str:
     return parts.netloc.rpartition("@")[2] + parts.path
 
 
-def connect(settings: "PostgresSettings", tags: Mapping[str, str]) -> "psycopg.Connection[Row]":
+def connect(settings: PostgresSettings, tags: Mapping[str, str]) -> psycopg.Connection[Row]:
     import psycopg
     from psycopg.adapt import Loader
 
@@ -123,7 +123,7 @@ def _time_loader(kind: type[date]) -> Any:
     return Time
 
 
-def explained(error: "psycopg.Error") -> WarehouseError:
+def explained(error: psycopg.Error) -> WarehouseError:
     import psycopg
 
     diagnosis, state = error.diag, error.sqlstate
@@ -202,7 +202,7 @@ class PostgresSettings(WarehouseSettings, name="postgres"):
     def describe(self) -> str:
         return place_of(self.url.get_secret_value())
 
-    def open(self, tags: Mapping[str, str]) -> "Postgres":
+    def open(self, tags: Mapping[str, str]) -> Postgres:
         if not find_spec("psycopg"):
             raise ConfigError(missing_extra("postgres", "Warehouse type `postgres`"))
         return Postgres(self, tags)
@@ -250,7 +250,7 @@ class Postgres(Warehouse):
             return None
         return exp.Paren(this=exp.Cast(this=value.copy(), to=_named_type(engine_type)))
 
-    def first_oversized_row(self, cells: Sequence[pyarrow.Array]) -> int | None:
+    def first_oversized_row(self, cells: Sequence[pa.Array]) -> int | None:
         if len(cells) * _LONGEST_INLINE <= _ROW_BYTES:
             return None
         sizes = (pc.add(pc.binary_length(texts), 1).fill_null(0) for texts in cells)
@@ -412,11 +412,11 @@ class Postgres(Warehouse):
         names = ", ".join(self.render(identifier(name)) for name in columns)
         statement = f"COPY {self.render(table)} ({names}) FROM STDIN (FORMAT CSV)"
         # Quotes set an empty text apart from NULL.
-        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="all_valid")
+        options = pa_csv.WriteOptions(include_header=False, quoting_style="all_valid")
         with self._connected() as connection, connection.cursor().copy(statement.encode()) as copy:
-            for batch in pyarrow.parquet.ParquetFile(file).iter_batches(BATCH_ROWS):
-                lines = pyarrow.BufferOutputStream()
-                pyarrow.csv.write_csv(batch, lines, options)
+            for batch in pq.ParquetFile(file).iter_batches(BATCH_ROWS):
+                lines = pa.BufferOutputStream()
+                pa_csv.write_csv(batch, lines, options)
                 copy.write(memoryview(lines.getvalue()).cast("B"))
         self._analyze(table)
 
@@ -502,7 +502,7 @@ class Postgres(Warehouse):
             time.sleep(_POLL_SECONDS)
 
     @contextmanager
-    def _connected(self) -> Iterator["Connection[Row]"]:
+    def _connected(self) -> Iterator[Connection[Row]]:
         import psycopg
 
         try:

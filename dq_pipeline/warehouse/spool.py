@@ -1,5 +1,7 @@
 """Rows on their way to or from the warehouse, kept on disk so that memory stays bounded."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,23 +10,25 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
+from dq_pipeline.config.libraries import pa, pq
 from dq_pipeline.warehouse.base import BATCH_ROWS, Row
 from dq_pipeline.warehouse.sql import Columns
 
-ARROW_TYPES = {
-    "text": pa.string(),
-    "integer": pa.int64(),
-    "decimal": pa.decimal128(38, 9),
-    "float": pa.float64(),
-    "boolean": pa.bool_(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us"),
-}
 SPOOL_FILESYSTEM: ContextVar[Any] = ContextVar("spool_filesystem", default=None)
 """An fsspec filesystem that stands in for the disk."""
+
+
+def _arrow_schema(columns: Columns) -> pa.Schema:
+    types = {
+        "text": pa.string(),
+        "integer": pa.int64(),
+        "decimal": pa.decimal128(38, 9),
+        "float": pa.float64(),
+        "boolean": pa.bool_(),
+        "date": pa.date32(),
+        "timestamp": pa.timestamp("us"),
+    }
+    return pa.schema({name: types[kind] for name, kind in columns.items()})
 
 
 class Spool:
@@ -33,7 +37,7 @@ class Spool:
     def __init__(self, path: Path, columns: Columns) -> None:
         self.rows = 0
         self._path = path
-        self._schema = pa.schema({name: ARROW_TYPES[kind] for name, kind in columns.items()})
+        self._schema = _arrow_schema(columns)
         self._filesystem = SPOOL_FILESYSTEM.get()
         self._writer = pq.ParquetWriter(
             str(path), self._schema, self._filesystem, write_statistics=False

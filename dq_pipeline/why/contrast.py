@@ -9,7 +9,6 @@ from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
 
-import numpy as np
 from sqlglot import exp
 
 from dq_pipeline.checks.base import Check
@@ -21,6 +20,7 @@ from dq_pipeline.checks.statistics import Avg, Sum
 from dq_pipeline.checks.table_measures import RowCount
 from dq_pipeline.clean.layout import PROVENANCE
 from dq_pipeline.config.errors import ConfigError
+from dq_pipeline.config.libraries import np
 from dq_pipeline.config.names import find_name, name_key
 from dq_pipeline.warehouse.base import Warehouse
 from dq_pipeline.warehouse.sql import (

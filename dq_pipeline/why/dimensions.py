@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from math import isfinite
 from typing import Any
 
-import numpy as np
-
+from dq_pipeline.config.libraries import np
 from dq_pipeline.warehouse.sql import NUMBERS, ColumnType
 from dq_pipeline.why.search import Dimension, Mask
 

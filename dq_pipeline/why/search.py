@@ -4,16 +4,21 @@ A segment's score is a log-likelihood ratio. Each condition costs the logarithm 
 conditions that were tried, so chance alone seldom pays for one.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import log
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+from dq_pipeline.config.libraries import np
 
-Numbers = NDArray[np.float64]
-Mask = NDArray[np.bool_]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+Numbers: TypeAlias = "NDArray[np.float64]"
+Mask: TypeAlias = "NDArray[np.bool_]"
 Score = Callable[[Numbers, Numbers], Numbers]
 """From the sums of some segments' figures, one row each, and the sums over all rows."""
 

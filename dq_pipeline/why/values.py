@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from rapidfuzz import fuzz, process
-
 from dq_pipeline.checks.evaluate import shown_cell
 from dq_pipeline.checks.limits import percent
 from dq_pipeline.checks.queries import rows_where
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.value_rules import AcceptedValues
+from dq_pipeline.config.libraries import rapidfuzz
 from dq_pipeline.config.names import fold
 from dq_pipeline.warehouse.sql import Sql, all_of, sql
 
@@ -62,8 +61,8 @@ def moved_values(shares: Mapping[str, tuple[float, float]]) -> str:
 
 
 def _perhaps(value: str, others: Iterable[str]) -> str:
-    match = process.extractOne(
-        value, list(others), scorer=fuzz.WRatio, processor=fold, score_cutoff=_ALIKE
+    match = rapidfuzz.process.extractOne(
+        value, list(others), scorer=rapidfuzz.fuzz.WRatio, processor=fold, score_cutoff=_ALIKE
     )
     return f", perhaps {_quoted(match[0])}" if match else ""
 

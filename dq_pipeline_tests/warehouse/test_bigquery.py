@@ -248,7 +248,7 @@ def test_a_rebuild_bills_no_preview_and_merges_only_the_clustered_tables(bench):
     bench.statements.clear()
     bench.run(full_refresh=True)
     assert [one.split()[2] for one in bench.statements if one.startswith("MERGE")] == [
-        f"`{bench.schema}`.`{name}`" for name in ("t", "judged_t")
+        f"`{bench.schema}`.`{name}`" for name in ("dq_clean_changes", "t", "judged_t", "changes")
     ]
     assert not any(one.endswith("LIMIT 5") or "CREATE SCHEMA" in one for one in bench.statements)
     assert bench.sql("SELECT id FROM t") == bench.sql("SELECT id FROM judged_t") == [("1",)]

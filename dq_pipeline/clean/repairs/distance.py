@@ -9,13 +9,10 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import pycountry
-from rapidfuzz import process
-from rapidfuzz.distance import OSA
-
 from dq_pipeline.clean.reference import Reference
 from dq_pipeline.clean.repairs.likelihood import NameModel
 from dq_pipeline.clean.repairs.vocabulary import foreign_vocabulary, is_everyday_word, is_word
+from dq_pipeline.config.libraries import pycountry, rapidfuzz
 from dq_pipeline.config.names import fold, in_usual_width
 from dq_pipeline.models.base import words
 
@@ -221,7 +218,9 @@ class Speller:
 
     def _closest(self, text: str, group: str) -> Match | None:
         key, names, fixed = _letters(text), self._names_in(group), fixed_parts(text)
-        near = process.extract(key, names.keys(), scorer=OSA.distance, score_cutoff=4, limit=None)
+        near = rapidfuzz.process.extract(
+            key, names.keys(), scorer=rapidfuzz.distance.OSA.distance, score_cutoff=4, limit=None
+        )
         edits: dict[str, tuple[int, str]] = {}
         for letters, distance, _ in near:
             for name, value in names[letters]:
@@ -299,7 +298,9 @@ class Speller:
         if distance > 1 and (name in key or name.endswith(key)):
             return False
         everywhere = self._names_in("").keys()
-        closer = process.extractOne(key, everywhere, scorer=OSA.distance, score_cutoff=distance - 1)
+        closer = rapidfuzz.process.extractOne(
+            key, everywhere, scorer=rapidfuzz.distance.OSA.distance, score_cutoff=distance - 1
+        )
         return closer is None
 
     def _names_in(self, group: str) -> Names:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from rapidfuzz.distance import Levenshtein
 from sqlglot import exp
 
 from dq_pipeline.clean.cells import Join
 from dq_pipeline.clean.open_cells import group_key
 from dq_pipeline.clean.repairs.lookup import LookupTable
+from dq_pipeline.config.libraries import rapidfuzz
 from dq_pipeline.state.changeset import Changeset
 from dq_pipeline.warehouse.sql import (
     Columns,
@@ -212,7 +212,10 @@ class VoteCount:
         )
         for batch in self.changes.store.warehouse.batches(pairs):
             for value, winner in batch:
-                if Levenshtein.normalized_similarity(value[:500], winner[:500]) >= _LEAST_LIKENESS:
+                if (
+                    rapidfuzz.distance.Levenshtein.normalized_similarity(value[:500], winner[:500])
+                    >= _LEAST_LIKENESS
+                ):
                     yield value, winner
 
     def warning(self) -> str | None:

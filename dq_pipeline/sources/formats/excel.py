@@ -1,5 +1,7 @@
 """Excel and OpenDocument workbooks. A row's line is its number in the sheet."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection, Iterator
 from datetime import date, timedelta
@@ -8,9 +10,8 @@ from itertools import chain, islice, takewhile
 from pathlib import Path
 from zipfile import ZipFile, is_zipfile
 
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
 from dq_pipeline.config.errors import nearest
+from dq_pipeline.config.libraries import calamine
 from dq_pipeline.config.names import find_name
 from dq_pipeline.sources.formats import sheet as limits
 from dq_pipeline.sources.formats.formulas import column_number, formulas_without_result
@@ -58,7 +59,7 @@ def check_workbook_size(archive: ZipFile, packed: int, name: str) -> None:
 
 def read_workbook(path: Path, name: str, options: ReadOptions) -> Sheet:
     try:
-        with path.open("rb") as content, CalamineWorkbook.from_filelike(content) as book:
+        with path.open("rb") as content, calamine.CalamineWorkbook.from_filelike(content) as book:
             sheet = _chosen_sheet(book, name, options.sheet)
             merges, formulas = _merges(path, sheet), _formulas(path, sheet)
     except (UnreadableFile, KeyboardInterrupt, SystemExit):
@@ -99,7 +100,7 @@ def read_workbook(path: Path, name: str, options: ReadOptions) -> Sheet:
     )
 
 
-def _merges(path: Path, sheet: CalamineSheet) -> list[Merge]:
+def _merges(path: Path, sheet: calamine.CalamineSheet) -> list[Merge]:
     ranges = sheet.merged_cell_ranges
     found = [Merge(top + 1, low + 1, left, right) for (top, left), (low, right) in ranges or ()]
     if ranges is None and is_zipfile(path):
@@ -111,7 +112,7 @@ def _merges(path: Path, sheet: CalamineSheet) -> list[Merge]:
     return [merge._replace(left=merge.left - margin, right=merge.right - margin) for merge in found]
 
 
-def _formulas(path: Path, sheet: CalamineSheet) -> dict[int, dict[int, str]]:
+def _formulas(path: Path, sheet: calamine.CalamineSheet) -> dict[int, dict[int, str]]:
     """The table's formulas that have no result, by line and by their place in the row."""
     if not (sheet.start and is_zipfile(path)):
         return {}
@@ -139,7 +140,9 @@ def _within(merges: list[Merge], width: int) -> list[Merge]:
     return [merge._replace(right=min(merge.right, width - 1)) for merge in merges]
 
 
-def _chosen_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> CalamineSheet:
+def _chosen_sheet(
+    book: calamine.CalamineWorkbook, name: str, wanted: str | None
+) -> calamine.CalamineSheet:
     if wanted is not None:
         if found := find_name(wanted, book.sheet_names):
             return book.get_sheet_by_name(found)
@@ -148,7 +151,8 @@ def _chosen_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> Cala
     shown = (
         book.get_sheet_by_name(listed.name)
         for listed in book.sheets_metadata
-        if listed.typ == SheetTypeEnum.WorkSheet and listed.visible == SheetVisibleEnum.Visible
+        if listed.typ == calamine.SheetTypeEnum.WorkSheet
+        and listed.visible == calamine.SheetVisibleEnum.Visible
     )
     filled = list(islice((sheet for sheet in shown if sheet.end), 2))
     if not filled:
@@ -159,7 +163,7 @@ def _chosen_sheet(book: CalamineWorkbook, name: str, wanted: str | None) -> Cala
     return filled[0]
 
 
-def _rows(sheet: CalamineSheet) -> Iterator[Record]:
+def _rows(sheet: calamine.CalamineSheet) -> Iterator[Record]:
     for line, values in enumerate(sheet.iter_rows() if sheet.end else (), start=1):
         cells = [_as_text(value) for value in values[-sheet.width :]]
         if not is_blank(cells):

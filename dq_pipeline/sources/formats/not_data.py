@@ -1,12 +1,12 @@
 """Rows below the header that are no data: rules, labels, and the header again."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from dq_pipeline.config.libraries import pa, pc
 from dq_pipeline.config.names import name_key
 from dq_pipeline.sources.formats.header import Header, filled_at, has_figures
 from dq_pipeline.sources.formats.sheet import ReadOptions, Record, UnreadableFile

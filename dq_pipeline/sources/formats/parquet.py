@@ -1,5 +1,7 @@
 """Parquet. A row's line is its number."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,10 +9,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import IO, Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
-
+from dq_pipeline.config.libraries import pa, pc, pq
 from dq_pipeline.sources.formats.sheet import (
     Chunk,
     LineCounts,

@@ -1,5 +1,7 @@
 """A file's rows as text, whatever its format: how to read them, and how large they may be."""
 
+from __future__ import annotations
+
 import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from typing import NamedTuple, Self
 
-import pyarrow as pa
 from pydantic import Field, field_validator, model_validator
 
 from dq_pipeline.config.errors import DqError
+from dq_pipeline.config.libraries import pa
 from dq_pipeline.config.names import name_key
 from dq_pipeline.config.settings import Settings, Text, mistake
 

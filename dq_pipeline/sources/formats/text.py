@@ -1,15 +1,14 @@
 """From bytes to blocks of whole lines, and from those to cells."""
 
+from __future__ import annotations
+
 import codecs
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.compute as pc
-from pyarrow import csv
-
+from dq_pipeline.config.libraries import pa, pa_csv, pc
 from dq_pipeline.sources.formats.sheet import (
     MAX_COLUMNS,
     MAX_LINE,
@@ -154,13 +153,13 @@ class Splitter:
             return None
         names = [str(at) for at in range(self._width)]
         with suppress(pa.ArrowInvalid):
-            table = csv.read_csv(
+            table = pa_csv.read_csv(
                 pa.BufferReader(data),
-                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
-                csv.ParseOptions(
+                pa_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pa_csv.ParseOptions(
                     delimiter=self._delimiter, quote_char=self._options.quotes and '"'
                 ),
-                csv.ConvertOptions(
+                pa_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.string()),
                     null_values=[""],
                     strings_can_be_null=True,

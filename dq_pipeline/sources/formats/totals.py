@@ -1,5 +1,7 @@
 """Rows that add up the rows above them. As data they would count every amount twice."""
 
+from __future__ import annotations
+
 import csv
 import io
 import re
@@ -11,10 +13,7 @@ from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
+from dq_pipeline.config.libraries import np, pa, pc
 from dq_pipeline.sources.formats.sheet import Chunk, Sheet
 
 TOTAL_WORDS = (
