@@ -29,6 +29,7 @@ from dq_pipeline.warehouse.sql import (
 
 ROWS_VERIFIED = 250_000
 """How many rows of each table a run reads, on average, to find cells that were edited by hand."""
+_UNREAD_RUNS = "runs since reading "
 
 
 class Store:
@@ -150,6 +151,9 @@ class Store:
             self._checksums[key] = trusted
         elif found := self.warehouse.checksum(self.table(name)):
             self._counts[key], self._checksums[key] = found.rows, str(found.total)
+            # An edited table stays due, as this run may end before it is rebuilt.
+            if trusted == self._checksums[key]:
+                self.state.note(_UNREAD_RUNS + key, None)
         return self._checksums.get(key)
 
     def claim(self, *names: str) -> None:
@@ -299,11 +303,9 @@ class Store:
 
     def _is_due_for_reading(self, name: str) -> bool:
         """Whether enough runs have passed that they read `ROWS_VERIFIED` rows each, on average."""
-        entry = f"runs since reading {name}"
-        runs = (self.state.recall(entry) or 0) + 1
-        is_due = runs * ROWS_VERIFIED >= self.count(name)
-        self.state.note(entry, None if is_due else runs)
-        return is_due
+        runs = (self.state.recall(_UNREAD_RUNS + name) or 0) + 1
+        self.state.note(_UNREAD_RUNS + name, runs)
+        return runs * ROWS_VERIFIED >= self.count(name)
 
     def _checksum_after(self, name: str, patch: Patch) -> Checksum | None:
         """Of a large table, worked out from the patch's rows alone."""

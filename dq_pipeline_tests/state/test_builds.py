@@ -93,6 +93,18 @@ def test_an_edit_of_a_large_table_is_undone_in_its_turn_despite_patches(built, t
     assert built.sql(f"SELECT colour FROM {table} WHERE id = '1'") == [("red",)]
 
 
+def test_an_edit_that_the_gate_found_in_a_large_table_is_not_forgotten(bench, monkeypatch):
+    monkeypatch.setattr(store, "ROWS_VERIFIED", 2)
+    bench.pipeline("key: id", "id,colour\n1,red\n2,red\n3,red\n4,red\n")
+    bench.run()
+    bench.run()
+    bench.sql("UPDATE t SET colour = 'blue' WHERE id = '1'")
+    bench.pipeline("key: id\nmax_quarantined: 5")
+    assert "t was changed outside dq" in bench.attempt(only=["judged_t"]).errors[0]
+    assert bench.run().rebuilds["t"] == "t was changed outside dq"
+    assert bench.sql("SELECT DISTINCT colour FROM t") == [("red",)]
+
+
 def test_an_update_on_postgresql_is_undone(on_engine):
     bench = on_engine("postgres")
     bench.pipeline("key: id", ROWS)
