@@ -63,10 +63,17 @@ def test_sums_are_checked_as_people_write_them(read, amounts, total):  # noqa: F
         SALES + ",,11,9.00\n",
         "item,units,price\ntea,1,3\njam,1,4\nTotal Care,2,9\n",
         "word\nPart\nTotal\n",
+        "id,brand\n1,Shell\n2,Esso\n3,Total\n4,BP\n",
+        "id,item,size,price\n1,tea,5,2.50\n2,jam,6,3\n3,Total Care,,9\n",
     ],
 )
 def test_a_row_that_only_looks_like_a_total_is_data(read, text):  # noqa: F811
     assert not unparsed(read(text)[1])
+
+
+def test_a_numbered_row_is_a_total_by_its_other_amounts(read):  # noqa: F811
+    rows = read("no,item,units\n1,tea,5\n2,jam,6\n3,Total,11\n")[1]
+    assert unparsed(rows) == ["3,Total,11"]
 
 
 @pytest.mark.parametrize("piece", [40, 10_000])

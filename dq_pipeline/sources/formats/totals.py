@@ -226,9 +226,11 @@ class _Totals:
             return False
         least = 1 if self._has_subtotals else _LEAST_ADDENDS
         is_sum = self._group.agree(amounts, row, least) | self._all.agree(amounts, row, least)
+        if not self._is_more_than_a_row_number(is_sum, amounts):
+            return False
         # One sum among many amounts may be chance, in a row of a product called Total Care.
         given = (np.nan_to_num(amounts) != 0).any(axis=1)
-        return bool(is_sum.any()) and (is_sum[given].all() or self._is_unlike_the_data(row))
+        return bool(is_sum[given].all()) or self._is_unlike_the_data(row)
 
     def _is_footer(self, row: _Row, amounts: Any) -> bool:
         """At the end of a file less is needed: a bare label, or the sums alone."""
@@ -236,7 +238,8 @@ class _Totals:
         if not above.rows:
             return False
         if _has_bare_label(row):
-            if self._is_in_footer or above.agree(amounts, row, _LEAST_ADDENDS).any():
+            is_sum = above.agree(amounts, row, _LEAST_ADDENDS)
+            if self._is_in_footer or self._is_more_than_a_row_number(is_sum, amounts):
                 return True
             return len(texts) == 1 and (above.may_reach(amounts) or self._is_unlike_the_data(row))
         given = (np.nan_to_num(amounts) != 0).any(axis=1)
@@ -246,6 +249,11 @@ class _Totals:
             return self._is_in_footer and len(texts) == 1 and is_summary
         is_sum = above.agree(amounts, row, _LEAST_WITHOUT_A_LABEL)
         return bool(given.any() and is_sum[given].all()) and self._is_unlike_the_data(row)
+
+    def _is_more_than_a_row_number(self, is_sum: Any, amounts: Any) -> bool:
+        """Whether any amount is a sum, apart from an id that comes first: 3 is also 1 + 2."""
+        is_numbered = (amounts[0] == self._all.rows + 1).any()
+        return bool(is_sum[int(is_numbered) :].any())
 
     def _is_unlike_the_data(self, row: _Row) -> bool:
         """It is empty where no row above is, or has a word where all of them have a number."""
