@@ -87,10 +87,24 @@ def _in_query(query: str, dialect: str, known: _ByTable) -> set[str]:
 
 
 def _renamings(tree: exp.Expr, names: Collection[str], dialect: str) -> Iterator[str]:
+    tables = {name_key(part.name) for part in tree.find_all(exp.Table, exp.TableAlias)}
+
+    def is_whole_row(part: exp.Expr) -> bool:
+        """As in `TO_JSON(t)` or `CONCAT(*COLUMNS(*))`."""
+        if isinstance(part, exp.Column):
+            return part.is_star or (not part.table and name_key(part.name) in tables)
+        return isinstance(part, exp.Star | exp.Columns)
+
+    def is_passed_on(part: exp.Expr) -> bool:
+        """A star that is selected as it is keeps its columns' names."""
+        whole = part.parent if isinstance(part.parent, exp.Column) else part
+        return whole.is_star and isinstance(whole.parent, exp.Select)
+
     def shows(output: exp.Expr) -> bool:
         parts = output.walk(prune=lambda part: isinstance(part, exp.Count))
         return any(
-            isinstance(part, exp.Column | exp.Var) and name_key(part.name) in names
+            (isinstance(part, exp.Column | exp.Var) and name_key(part.name) in names)
+            or (is_whole_row(part) and not is_passed_on(part))
             for part in parts
         )
 
@@ -102,5 +116,7 @@ def _renamings(tree: exp.Expr, names: Collection[str], dialect: str) -> Iterator
     for union in tree.find_all(exp.SetOperation):
         pairs = zip(union.left.selects, union.right.selects, strict=False)
         yield from (left.output_name for left, right in pairs if left.output_name and shows(right))
+        if union.right.is_star and not union.args.get("by_name"):  # Any place may be sensitive.
+            yield from filter(None, (left.output_name for left in union.left.selects))
     for alias in tree.find_all(exp.TableAlias):
         yield from (column.name for column in alias.columns)

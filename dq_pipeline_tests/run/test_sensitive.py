@@ -157,6 +157,10 @@ def test_its_cells_stay_hidden_in_the_pipelines_that_read_it(bench):
         ("{table: judged_t}", "columns: {b: {also_named: pay}}", "email pay b"),
         ("{table: judged_t}", "columns: {pay: {sensitive: false}}", "email"),
         ("{query: 'SELECT pay * 2 AS a, COUNT(email) AS b FROM t'}", "", "email pay a"),
+        ("{query: 'SELECT TO_JSON(t) AS a, COUNT(*) AS b FROM t'}", "", "email pay a"),
+        ("{query: 'SELECT x.*, CONCAT(*COLUMNS(*)) AS a, id AS b FROM t x'}", "", "email pay a"),
+        ("{query: 'SELECT EXISTS (SELECT * FROM t) AS a, TO_JSON(t.*) AS b'}", "", "email pay b"),
+        ("{query: 'SELECT a, b FROM x UNION SELECT * FROM t'}", "", "email pay a b"),
         (
             "{query: 'SELECT id AS a, id AS b FROM x UNION SELECT id, pay FROM t'}",
             "",
