@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.mends import is_exact
 from dq_pipeline.clean.record import CleanBuild, Journal, row_list
-from dq_pipeline.review.items import Item, subject_id
+from dq_pipeline.review.items import EXAMPLES, Item, subject_id
 
 
 class Sent(NamedTuple):
@@ -39,6 +39,8 @@ def still_standing(cleaner: Cleaner, items: Sequence[Item], position: int, versi
 
 def _without(row_ids: set[str], item: Item) -> Item:
     rows = [row for row in item.rows if row.row_id not in row_ids]
+    if item.rows[EXAMPLES:] and any(row.row_id in row_ids for row in item.rows[:EXAMPLES]):
+        rows = []  # Only the examples have all their cells, so no other row can move up.
     return item if len(rows) == len(item.rows) else item._replace(rows=rows, row_count=0)
 
 

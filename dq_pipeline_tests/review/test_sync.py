@@ -2,6 +2,7 @@
 
 import pytest
 
+from dq_pipeline.review.items import EXAMPLES, LEADING_COLUMNS
 from dq_pipeline.review.rows import RowFinder
 from dq_pipeline.review.service import open_reviews
 
@@ -74,3 +75,17 @@ def test_the_cards_are_those_of_a_rebuild(bench, fetches, file, content):
     patched = cards(bench)
     bench.run(full_refresh=True)
     assert before != patched == cards(bench)
+
+
+def test_a_row_that_becomes_an_example_gets_all_its_cells(bench):
+    notes = ",".join(f"note{at}" for at in range(LEADING_COLUMNS))
+    rows = "".join(f"{at},Narnia,1,{notes}\n" for at in range(EXAMPLES + 2))
+    bench.write("fixes.csv", "id,town\n")
+    bench.pipeline(SETTINGS, f"id,town,size,{notes}\n{rows}")
+    bench.run()
+    bench.write("fixes.csv", "id,town\n0,Madrid\n")
+    assert not bench.run().rebuilds
+    patched = cards(bench)
+    bench.run(full_refresh=True)
+    assert patched == cards(bench)
+    assert len(patched[0].rows[EXAMPLES - 1].cells) == LEADING_COLUMNS + 3
