@@ -243,7 +243,7 @@ class Project:
             for table in broken.tables
             for written in broken.ways_to_write(table)
         }
-        pass_on_sensitive(self.pipelines, of_broken)
+        pass_on_sensitive(self.pipelines, of_broken, self.schema_of)
         project = self
         for pipeline in self.pipelines.values():
             try:

@@ -1,15 +1,17 @@
 """Passing `sensitive` from a pipeline's tables to the pipelines that read them."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from sqlglot import exp
 
+from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.clean.settings import Lookup, ValueList
 from dq_pipeline.config.names import name_key
 from dq_pipeline.project.lineage import own_tables
 from dq_pipeline.project.pipeline import Pipeline
+from dq_pipeline.publish.record import QUARANTINE
 from dq_pipeline.warehouse import user_sql
 
 _ByTable = Mapping[str, Collection[str]]
@@ -18,9 +20,17 @@ _KEY = re.compile(r"""( *)["']?([^"':#]+)["']?:""")
 _MARK = re.compile(r"""^[^#]*\bsensitive["']?: *["']?(true|yes|on)\b""", re.IGNORECASE)
 
 
-def pass_on_sensitive(pipelines: Mapping[str, Pipeline], of_others: _ByTable) -> None:
+def pass_on_sensitive(
+    pipelines: Mapping[str, Pipeline], of_others: _ByTable, schema_of: Callable[[Pipeline], str]
+) -> None:
     """Mark the columns that pipelines take from sensitive ones, down chains and round cycles."""
     tables, known = own_tables(pipelines), dict(of_others)
+    for owner in pipelines.values():  # A reader may also write the schema that the target gives.
+        own = own_tables({owner.name: owner})
+        if clean := own.get(owner.name.lower()):
+            own |= dict.fromkeys((QUARANTINE, DUPLICATES), clean)
+        for schema in filter(None, (owner.schema_name, schema_of(owner))):
+            tables |= {f"{schema.lower()}.{name}": own[name] for name in own if "." not in name}
     before = None
     while known != before:
         before = dict(known)

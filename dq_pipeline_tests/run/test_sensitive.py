@@ -195,3 +195,10 @@ def test_a_reader_may_not_name_groups_after_another_pipelines_cells(bench):
     reader(bench, "{table: judged_t}", "checks: [row_count: {by: email}]")
     assert "u.yaml:4" in bench.project.broken["u"].error
     assert "`sensitive: false` overrides" in bench.project.broken["u"].error
+
+
+@pytest.mark.parametrize("table", ["judged_t", "raw_t", "quarantine", "duplicates", "contacts"])
+def test_the_mark_holds_for_a_table_named_with_the_targets_schema(bench, table):
+    bench.pipeline(PEOPLE)
+    reader(bench, f"{{table: {bench.schema}.{table}}}")
+    assert "email" in bench.project.pipelines["u"].sensitive
