@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sqlglot import exp
 
+from dq_pipeline.clean.cells import CHANGES
 from dq_pipeline.clean.dedupe import DUPLICATES
 from dq_pipeline.clean.settings import Lookup, ValueList
 from dq_pipeline.config.names import name_key
@@ -16,6 +17,7 @@ from dq_pipeline.warehouse import user_sql
 
 _ByTable = Mapping[str, Collection[str]]
 """The `name_key`s of each table's sensitive columns, by the table's name in lower case."""
+_CELLS_OF_CHANGES = {"before", "after", "reason"}
 _KEY = re.compile(r"""( *)["']?([^"':#]+)["']?:""")
 _MARK = re.compile(r"""^[^#]*\bsensitive["']?: *["']?(true|yes|on)\b""", re.IGNORECASE)
 
@@ -37,6 +39,9 @@ def pass_on_sensitive(
         for written, (owner, place, name) in tables.items():
             seen = _in_views(owner, known)[name.lower()] if place.view else _in_tables(owner)
             known[written] = {*known.get(written, ()), *seen}
+        for owner in filter(_in_tables, pipelines.values()):
+            for schema in filter(None, (owner.schema_name, schema_of(owner))):
+                known[f"{schema.lower()}.{CHANGES.name}"] = _CELLS_OF_CHANGES
         for reader in pipelines.values():
             reader.inherit_sensitive(_taken(reader, known))
 
@@ -128,5 +133,12 @@ def _renamings(tree: exp.Expr, names: Collection[str], dialect: str) -> Iterator
         yield from (left.output_name for left, right in pairs if left.output_name and shows(right))
         if union.right.is_star and not union.args.get("by_name"):  # Any place may be sensitive.
             yield from filter(None, (left.output_name for left in union.left.selects))
+    for pivot in tree.find_all(exp.Pivot):
+        if pivot.args.get("unpivot"):  # Its cells go to `value`, or to a column that it names.
+            into = pivot.args.get("into")
+            named = pivot.expressions if pivot.this is None else into.expressions if into else ()
+            yield from [n.name for part in named for n in part.find_all(exp.Identifier)] or [
+                "value"
+            ]
     for alias in tree.find_all(exp.TableAlias):
         yield from (column.name for column in alias.columns)
