@@ -25,6 +25,7 @@ from dq_pipeline.review.shown import Sent
 from dq_pipeline.warehouse.sql import (
     Relation,
     Sql,
+    all_of,
     any_of,
     cast,
     column,
@@ -37,6 +38,7 @@ from dq_pipeline.warehouse.sql import (
 from dq_pipeline.warehouse.text_sql import trimmed
 
 MOST_QUARANTINED = 1_000
+_MOST_BYTES_QUOTED = 300_000
 _GROUP, _TEXT, _WITHIN = "_dq_group", "_dq_text", "_dq_within"
 _SUBJECT = {name: column(name) for name in (_TEXT, _WITHIN, "_line")}
 
@@ -225,6 +227,10 @@ class RowFinder:
                 text = table.input_text(clean, "t")
             else:
                 within = target.within_value(clean, "t")
+        # Most open cells are a model's to fill, and ranking their rows would take much memory.
+        quoted = "', '".join(texts)
+        if joined is None and len(quoted.encode()) < _MOST_BYTES_QUOTED and "\0" not in quoted:
+            is_open = all_of([is_open, is_in(text, sorted(texts))])
         query = select(rows | {_TEXT: text, _WITHIN: within}, clean.source).where(is_open)
         if joined is not None:
             left_join(query, joined, "j", sql("j._row = t._row"))

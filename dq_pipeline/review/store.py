@@ -433,7 +433,7 @@ def _batches(things: Iterable[Any]) -> Iterator[list[Any]]:
 
 def _item(content: str) -> Item:
     item = Item(*json.loads(content))
-    return item._replace(rows=list(map(Row._make, item.rows)))
+    return item._replace(rows=[Row(*row) for row in item.rows])
 
 
 def _decision(content: str) -> Decision:
