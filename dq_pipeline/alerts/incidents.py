@@ -47,6 +47,7 @@ class MessageWriter:
         problems: Sequence[Problem],
         before: Mapping[str, Severity],
         was_stopped: bool,
+        held: Sequence[str],
     ) -> Message:
         """Write the message for an open incident. `problems` has the worst first."""
         worst = problems[0]
@@ -61,6 +62,9 @@ class MessageWriter:
             lines.append(f"Not publishing since {utc_time(since)}.")
         elif (was_stopped or _failing(before) - now_failing) and self._publishes(name):
             lines.append("It publishes again." if was_stopped else "It is publishing.")
+        # A delivery's finding says that it is held, and a partition's does not.
+        if held and any(problem.partition for problem in problems):
+            lines.append(f"Held, and not published: {plain('; '.join(held))}")
         found = entries(sorted(problems, key=lambda p: (not p.stops, p.subject in before)))
         for entry in found[:_PROBLEMS_SHOWN]:
             lines += self._lines(name, entry)
@@ -120,10 +124,13 @@ class MessageWriter:
         checks = {check.name: check for check in pipeline.all_checks} if pipeline else {}
         if check := checks.get(problem.check or ""):
             has_rows = isinstance(check, RowRule)
+            place = ["--partition", problem.partition] if problem.partition else []
+            place += ["--target", self._project.target_name]
             words = ["dq", "rows", name, check.name] if has_rows else ["dq", "check", name]
-            words += ["--group", problem.file] if problem.file and has_rows else []
-            words += ["--partition", problem.partition] if problem.partition else []
-            yield f"  {plain(shlex.join([*words, '--target', self._project.target_name]))}"
+            group = ["--group", problem.file] if problem.file else []
+            yield f"  {plain(shlex.join([*words, *(group if has_rows else []), *place]))}"
+            if problem.segment and not with_cells:  # The summary leaves out the segment's values.
+                yield f"  {plain(shlex.join(['dq', 'why', name, check.name, *group, *place]))}"
 
 
 def plain(text: str) -> str:
@@ -199,7 +206,7 @@ class Incidents:
             incident = self._state.incidents[name] = Incident(key=_new_key(name), told_at=at)
         if change:
             message = self._writer.trouble(
-                change, name, problems, incident.open, incident.is_stopped
+                change, name, problems, incident.open, incident.is_stopped, health.held
             )
             if change == "worsened":
                 message.closes, incident.key = [incident.key], _new_key(name)

@@ -2,7 +2,7 @@
 
 import click
 
-from dq_pipeline.cli.terminal import json_option, print_json, project_options, say
+from dq_pipeline.cli.terminal import json_option, print_json, project_options, run_command, say
 from dq_pipeline.config.errors import ConfigError
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.accept import accept_changes, release
@@ -47,7 +47,8 @@ def accept(
         print_json([{"pipeline": chosen.name, "accepted": change} for change in accepted])
     else:
         lines = [f"Accepted: {change}" for change in accepted]
-        lines += [f"The next run takes that in. To start one: dq run {pipeline}"] if lines else []
+        command = run_command(pipeline, folder, target)
+        lines += [f"The next run takes that in. To start one: {command}"] if lines else []
         say("\n".join(lines) or f"{chosen.name} has nothing to accept.")
 
 
@@ -73,7 +74,8 @@ def unload(pipeline: str, file: str, undo: bool, folder: str | None, target: str
         name, rows = unload_file(session.store, chosen.source, file, undo=undo)
         session.store.state.remember()
     outcome = "count again" if undo else "are superseded"
-    say(f"The {rows:,} rows of {name} {outcome}. Run `dq run {pipeline}` to publish that.")
+    command = run_command(pipeline, folder, target)
+    say(f"The {rows:,} rows of {name} {outcome}. Run `{command}` to publish that.")
 
 
 @click.command()
@@ -96,8 +98,9 @@ def retrain(pipeline: str, folder: str | None, target: str | None) -> None:
         retrained = filling_of(session).retrain()
     if not retrained:
         say(f"No model of {pipeline} learns from its rows.")
+    command = run_command(pipeline, folder, target)
     for sample in retrained:
-        outcome = f"Run `dq run {pipeline}` to use it." if sample.has_changed else "It is the same."
+        outcome = f"Run `{command}` to use it." if sample.has_changed else "It is the same."
         rows = f"{sample.known:,} known rows"
         rows += f", with {sample.decided:,} decided in review" if sample.decided else ""
         say(f"{sample.column}: a sample was drawn from {rows}. {outcome}")

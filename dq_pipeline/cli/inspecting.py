@@ -20,6 +20,7 @@ from dq_pipeline.cli.terminal import (
     print_json,
     print_table,
     project_options,
+    run_command,
     say,
 )
 from dq_pipeline.config.errors import ConfigError, DqError
@@ -259,7 +260,8 @@ def grade(
         found = grades(session.store)
     with open_reviews(project) as reviews:
         if waiting := len(reviews.waiting_decisions(chosen.name)):
-            say(f"Decisions that count only after `dq run {chosen.name}`: {waiting:,}.", err=True)
+            command = run_command(chosen.name, folder, target)
+            say(f"Decisions that count only after `{command}`: {waiting:,}.", err=True)
     if as_json:
         print_json([{"pipeline": chosen.name, **grade.as_json()} for grade in found])
         return

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -90,6 +91,14 @@ _COLOURS = {
     **dict.fromkeys(("warn", "warning"), "yellow"),
     **dict.fromkeys(("fail", "error", "failing", "stopped", "broken"), "red"),
 }
+
+
+def run_command(pipeline: str, folder: str | None, target: str | None) -> str:
+    """The `dq run` to advise, on the project and the target that this command was given."""
+    words = ["dq", "run", pipeline]
+    words += ["--project", folder] if folder else []
+    words += ["--target", target] if target else []
+    return shlex.join(words)
 
 
 def say(text: str, *, err: bool = False) -> None:

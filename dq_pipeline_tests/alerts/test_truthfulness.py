@@ -1,5 +1,6 @@
 """No all-clear while a problem stands, and no page for what is no problem."""
 
+import shlex
 import time
 
 import dagster as dg
@@ -153,3 +154,33 @@ def test_an_alert_names_a_causes_values_only_with_row_data(watched, hook, row_da
     [message] = [one["message"] for one in hook.received]
     assert ("channel = web" in message, "by channel" in message) == (row_data, not row_data)
     assert "Same cause: FAIL customer_not_" in message
+
+
+@pytest.mark.parametrize("per", ["", ", per: delivery"])
+def test_an_alert_without_a_causes_values_gives_the_command_that_names_them(watched, hook, per):
+    watched.bench.pipeline(
+        f"columns: {{customer: {{checks: [not_null: {{fail: 0{per}}}]}}, {COLUMNS}}}"
+    )
+    watched.run(orders(0, 300, lambda channel, *_: channel == "web"))
+    watched.tick()
+    [command] = [line for line in hook.received[0]["message"].splitlines() if "dq why" in line]
+    assert "channel = web" in watched.bench.dq(*shlex.split(command)[1:]).stdout
+
+
+@pytest.mark.parametrize("block", [True, False])
+def test_an_alert_says_whether_a_failing_day_is_held(watched, hook, block):
+    daily(watched, f"not_null: {{block: {block}}}", PASS, FAIL)
+    for day in (ONE, TWO):
+        watched.run(partition_key=day)
+    watched.tick()
+    held = f"Held, and not published: in/{TWO}.csv: 2 rows, by a_not_null"
+    assert (held in hook.received[-1]["message"]) == block
+
+
+@pytest.mark.parametrize("command", ["accept", "unload"])
+def test_the_advised_run_is_on_the_same_project_and_target(watched, command):
+    watched.bench.pipeline("columns: {a: {checks: [not_null: {per: delivery, block: true}]}}")
+    watched.bench.write("in/b.csv", FAIL)
+    watched.run()
+    said = watched.bench.dq(command, "t", "in/b.csv", "--target", "test").stdout
+    assert f"dq run t --project {watched.bench.folder} --target test" in said
