@@ -19,7 +19,7 @@ from dq_pipeline.config.errors import ConfigError, DqError
 from dq_pipeline.project.project import Project
 from dq_pipeline.survey.profile import ColumnProfile, profile_columns
 from dq_pipeline.survey.scan import scan_source, second_opinion
-from dq_pipeline.survey.source import open_named_source, open_sources, project_file
+from dq_pipeline.survey.source import open_named_source, open_sources, project_file, relative_to
 from dq_pipeline.survey.suggest import suggest_pipelines
 
 _SHOWN = ("column", "type", "nulls", "placeholders", "distinct")
@@ -144,7 +144,8 @@ def suggest(
     SOURCE is as for `dq profile`, or a schema, a folder, or a pattern such as `'sales.*'` or
     `'exports/**/*.csv'`. Files are grouped into up to 100 feeds, each of files that share 70% of
     their columns. Where there are several feeds, or at most three columns, their names must also
-    start with the same word. `--out` overwrites no file. Paths are written as absolute paths.
+    start with the same word. `--out` overwrites no file, and keeps a relative SOURCE relative to
+    the file that it writes. Otherwise paths are written as absolute paths.
 
     A chat model gets the statistics and five commonest values of up to 100 columns, and may propose
     ten `holds` checks. Each is shown only if it reads just the row's own columns, runs, and is true
@@ -152,6 +153,8 @@ def suggest(
     """
     project = Project.load(folder, target, new=True) if project_file(folder) else None
     with open_sources(source, folder, target, encoding, several=True) as opened:
+        if out and not Path(source).expanduser().is_absolute():
+            opened = [relative_to(feed, out) for feed in opened]
         written = suggest_pipelines(opened, project, ask_model=not no_model)
     if not out:
         click.echo("---\n".join(written.values()).encode(), nl=False)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import count, takewhile
 from pathlib import Path, PurePosixPath
@@ -148,6 +148,19 @@ class OpenSource:
     """By column, how often a row's cell differs from that of the row before."""
 
 
+def relative_to(source: OpenSource, folder: Path) -> OpenSource:
+    """For a pipeline file in `folder`, so that the project can be moved together with its files."""
+    if source.pipeline or not (files := source.settings.get("files")):
+        return source
+    start = literally(folder.resolve().as_posix())
+
+    def relative(pattern: str) -> str:
+        return Path(os.path.relpath(pattern, start)).as_posix()
+
+    moved = relative(files) if isinstance(files, str) else list(map(relative, files))
+    return replace(source, settings=source.settings | {"files": moved})
+
+
 def project_file(folder: str | None) -> Path | None:
     """The path of dq.yaml. None if no project was named and the working directory has none."""
     asked = folder or os.environ.get("DQ_PROJECT")
@@ -240,7 +253,7 @@ def _of_feed(store: Store, feed: Feed, options: ReadOptions) -> OpenSource:
     raw, folder = files.raw(), Path(literally(feed.folder.as_posix()))
     paths = [(folder / pattern).as_posix() for pattern in feed.patterns]
     anywhere = given | {"files": paths if paths[1:] else paths[0]}
-    label = feed.name if paths[1:] else feed.patterns[0]
+    label = feed.name if paths[1:] or feed.patterns[0].startswith("*") else feed.patterns[0]
     events = sorted(files.deliveries.load_events.values(), key=lambda event: event.file)
     headers = {event.file: json.loads(event.header or "[]") for event in events}
     half = sql(

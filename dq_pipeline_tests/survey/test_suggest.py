@@ -165,6 +165,21 @@ def test_a_folder_gives_a_pipeline_for_each_feed_with_their_references(bench):
     assert "Nothing was written" in bench.dq("suggest", folder / "in", "--out", folder).output
 
 
+def test_a_file_written_from_a_relative_folder_moves_with_its_project(tmp_path, monkeypatch):
+    (tmp_path / "old/sales").mkdir(parents=True)
+    (tmp_path / "old/dq.yaml").write_text(
+        "targets: {dev: {warehouse: {type: duckdb, path: w.duckdb}}}"
+    )
+    for day in (1, 2):
+        (tmp_path / f"old/sales/sales_{day}.csv").write_text(f"id,units\n{day},{day}\n")
+    monkeypatch.chdir(tmp_path / "old")
+    assert CliRunner().invoke(main, ["suggest", "sales/", "--out", "pipelines"]).exit_code == 0
+    monkeypatch.chdir(tmp_path)
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    assert "from 2 rows of sales." in (moved / "pipelines/sales.yaml").read_text()
+    assert "2 loaded = 2 published" in CliRunner().invoke(main, ["run", "--project", "new"]).output
+
+
 def test_a_schema_gives_a_pipeline_for_each_table(bench):
     bench.create_table("customers", {"customer_id": "integer"}, [(1,), (2,), (3,)])
     bench.create_table("order lines", {"customer_id": "integer"}, [(1,), (1,), (None,)])
