@@ -11,8 +11,8 @@ _WORST_FIRST = ("error", "fail", "warn", "pass", "measured", "skipped")
 NEEDS_ATTENTION = ("error", "fail", "warn", "skipped", "pass", "measured")
 """The order in which people are shown statuses."""
 NOT_EVALUATED = "could not be evaluated; the run has the error"
-MOSTLY = "Mostly where"
-"""Opens a finding's cause, which may quote any column."""
+MOSTLY, PARTLY = "Mostly where", "Partly where"
+"""Either opens a finding's cause, which may quote any column."""
 
 
 class Examples(NamedTuple):

@@ -7,7 +7,7 @@ from math import inf
 from typing import Any
 
 from dq_pipeline.checks.base import Check
-from dq_pipeline.checks.result import MOSTLY, Result
+from dq_pipeline.checks.result import MOSTLY, PARTLY, Result
 from dq_pipeline.config.errors import DqError, causes
 from dq_pipeline.config.names import name_key
 from dq_pipeline.sources.formats.sheet import UnreadableFile
@@ -65,7 +65,7 @@ def without_sensitive(check: Check, result: Result, sensitive: Collection[str]) 
 
 def may_show(check: Check, finding: str, sensitive: Collection[str]) -> bool:
     """Whether a finding from before these columns were sensitive may have one of their cells."""
-    cause = finding.partition(MOSTLY)[2]
+    cause = finding.replace(PARTLY, MOSTLY).partition(MOSTLY)[2]
     is_of_table = not check.subject and "'" in finding
     return is_of_table or reads_any(check, sensitive) or mentions([cause, *check.by], sensitive)
 

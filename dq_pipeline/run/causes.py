@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dq_pipeline.checks.base import Check
 from dq_pipeline.checks.drift import Drift
 from dq_pipeline.checks.evaluate import is_in_group
-from dq_pipeline.checks.result import MOSTLY, Result, worst_first
+from dq_pipeline.checks.result import MOSTLY, PARTLY, Result, worst_first
 from dq_pipeline.checks.row_rule import RowRule
 from dq_pipeline.checks.scope import Scope
 from dq_pipeline.checks.sensitive import reads_any
@@ -52,6 +52,7 @@ class _Cause(NamedTuple):
     file: str | None = None
     kept_at: float | None = None
     """The latest figure, if the cause was found at another."""
+    explains: float = 0
 
     def added_to(self, result: Result) -> Result:
         summary, detail = result.summary, result.detail or result.summary
@@ -59,7 +60,8 @@ class _Cause(NamedTuple):
         if self.columns:
             summary = f"{summary.removesuffix('.')}. Concentrated by {' and '.join(self.columns)}"
             place = f" in {self.file}" if self.file else ""
-            said.append(f"{MOSTLY} {self.where}{place}{self.finding and ': '}{self.finding}")
+            opening = MOSTLY if self.explains > 0.5 else PARTLY
+            said.append(f"{opening} {self.where}{place}{self.finding and ': '}{self.finding}")
         if not said:
             return result
         detail = ". ".join([detail.removesuffix("."), *said])
@@ -121,7 +123,13 @@ class Explainer:
         if not segments:
             return kept if kept and not reads_all else cause
         first = segments[0]
-        return _Cause(*cause[:3], list(first.conditions), first.where, first.finding, file)
+        return cause._replace(
+            columns=list(first.conditions),
+            where=first.where,
+            finding=first.finding,
+            file=file,
+            explains=first.explains,
+        )
 
     def _unlisted(self, check: AcceptedValues, result: Result, reads_all: bool) -> str:
         """The commonest unlisted values: of the latest delivery, if that will do and it has any."""

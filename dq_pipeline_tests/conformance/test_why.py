@@ -40,6 +40,14 @@ def test_a_new_files_failures_are_set_against_the_earlier_files(bench, monkeypat
     assert (found["rows_before"] > 20, found["failing_rows_before"]) == (True, 0)
 
 
+def test_a_segment_with_under_half_of_the_failures_is_not_called_most_of_them(bench):
+    bench.pipeline("columns: {customer: {checks: [not_null]}}")
+    rows = (f"{'' if n % 50 < 1 or n % 7 == 0 else n},s{n % 50}" for n in range(2_000))
+    bench.write("in/a.csv", "\n".join(["customer,shop", *rows]))
+    _, message = finding(bench.run(), "customer_not_null")
+    assert "Partly where shop = s0: 40 of 40 rows fail" in message
+
+
 def test_failures_that_every_file_has_are_not_blamed_on_the_latest(bench):
     bench.pipeline("columns: {at: {type: integer}, size: {type: integer, checks: [non_negative]}}")
     for file in range(3):
