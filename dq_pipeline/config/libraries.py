@@ -20,6 +20,7 @@ __all__ = [
     "rapidfuzz",
     "scipy",
     "sklearn",
+    "threadpoolctl",
 ]
 
 
@@ -46,9 +47,10 @@ if TYPE_CHECKING:
     import rapidfuzz
     import scipy
     import sklearn
+    import threadpoolctl
 else:
     calamine, duckdb, fsspec = map(_OnFirstUse, ("python_calamine", "duckdb", "fsspec"))
     jsonschema, np, pycountry = map(_OnFirstUse, ("jsonschema", "numpy", "pycountry"))
     pa, pc, pq = map(_OnFirstUse, ("pyarrow", "pyarrow.compute", "pyarrow.parquet"))
     pa_csv, rapidfuzz = map(_OnFirstUse, ("pyarrow.csv", "rapidfuzz"))
-    scipy, sklearn = map(_OnFirstUse, ("scipy", "sklearn"))
+    scipy, sklearn, threadpoolctl = map(_OnFirstUse, ("scipy", "sklearn", "threadpoolctl"))

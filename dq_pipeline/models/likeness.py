@@ -7,9 +7,7 @@ from functools import cache, wraps
 from math import isqrt
 from typing import TYPE_CHECKING, ParamSpec, TypeAlias, TypeVar
 
-from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
-
-from dq_pipeline.config.libraries import np, scipy
+from dq_pipeline.config.libraries import np, scipy, threadpoolctl
 from dq_pipeline.models.learner import Vectors
 
 if TYPE_CHECKING:
@@ -24,7 +22,7 @@ Outcome = TypeVar("Outcome")
 # for the pairs that both have the feature. So they break even where an eighth of the rows have it.
 _COMMON_SHARE = 1 / 8
 _CELLS_AT_ONCE = 500_000
-_thread_pools = cache(ThreadpoolController)
+_thread_pools = cache(lambda: threadpoolctl.ThreadpoolController())
 
 
 def on_one_thread(work: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:

@@ -29,7 +29,7 @@ def test_the_default_models_publish_103_right_fills_and_are_not_asked_again(benc
     [summary] = json.loads(again.stdout)
     assert (summary["model_calls"], summary["filled"], summary["in_review"]) == (0, 103, 8)
     imported = {line.split("|")[-1].strip() for line in again.stderr.splitlines()}
-    assert "duckdb" in imported
+    assert "dagster" in imported
     assert not imported & {"torch", "transformers", "trulens"}
 
 
