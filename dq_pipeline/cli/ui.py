@@ -8,6 +8,7 @@ import click
 
 from dq_pipeline.cli.terminal import (
     project_options,
+    say,
 )
 from dq_pipeline.orchestration.instance import dagster_home
 from dq_pipeline.project.project import Project
@@ -38,6 +39,7 @@ def ui(port: int, folder: str | None, target: str | None) -> None:
     command = [sys.executable, "-m", "dagster", "dev", "--module-name", "dq_pipeline.definitions"]
     command += ["--working-directory", str(project.folder)]
     command += ["--host", "127.0.0.1", "--port", str(port)]
+    say(f"Starting Dagster at http://127.0.0.1:{port}", err=True)
     # A script's `dq ui &` starts with SIGINT ignored, and Dagster would then ignore SIGTERM too.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.execve(sys.executable, command, environment)

@@ -20,7 +20,7 @@ from dq_pipeline.project.pipeline import Pipeline
 from dq_pipeline.project.project import Project
 from dq_pipeline.run.accept import accept_findings, release
 from dq_pipeline.run.results import BLOCKED_BY_A_CHECK, HOLDS_SHOWN, RunReport, blocked_lines
-from dq_pipeline.run.session import reading
+from dq_pipeline.run.session import DuePartitions, reading
 from dq_pipeline.run.stages import held_partitions
 
 _INTERRUPTED = "Interrupted. No table is half-written, and the next run goes on from here."
@@ -122,7 +122,10 @@ def _was_interrupted(result: dg.ExecuteInProcessResult) -> bool:
 def accept_partitions(project: Project, pipeline: Pipeline, names: Sequence[str]) -> list[str]:
     """Release the held partitions, whose next run ends their problems; end the others' now."""
     with reading(project, pipeline) as session:
-        held = held_partitions(session)
+        assert session.calendar
+        held, due = held_partitions(session), DuePartitions(session.source, session.calendar)
+        # One that was released has not been published yet, so its problem lasts until it is.
+        names = [name for name in names if name in held or not due.has_changed(name)]
     with open_instance(project) as instance:
         records = EventLogRecords(instance, project)
         problems = records.health(pipeline.name, time.time()).problems.values()

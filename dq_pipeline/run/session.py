@@ -59,11 +59,7 @@ class DuePartitions:
         counted = {key: last.row_count for key, last in taken.items()}
         due = {*held, *self.source.changed_partitions(counted)}
         due |= {key for key, last in taken.items() if last.was_growing}
-        due |= {
-            key
-            for key in (*versions, *taken)
-            if self._version(key) != (taken[key].version if key in taken else "")
-        }
+        due |= set(filter(self.has_changed, (*versions, *taken)))
         ended = calendar.keys[:-1]
         dated = [key for key in (*due, *versions) if key in calendar.places and key != UNDATED]
         newest = max([0, *(calendar.places[key] for key in dated)])
@@ -72,6 +68,10 @@ class DuePartitions:
         due |= {key for key in ended if key not in taken}
         due |= set(calendar.keys[:1] if EARLIER in due else ())
         return [key for key in calendar.keys if key in due] or calendar.keys[newest : newest + 1]
+
+    def has_changed(self, key: str) -> bool:
+        """Whether its deliveries, or their holds, differ from those that a run last took."""
+        return self._version(key) != (self.taken[key].version if key in self.taken else "")
 
     def with_something_to_check(self) -> list[str]:
         """Return all partitions, except the last if its file has yet to come."""

@@ -321,6 +321,17 @@ def test_a_view_that_fails_beside_a_held_day_does_not_hide_the_publish(bench):
     assert run(bench, "--partition", f"{day(0)}..{day(1)}") == (1, 2, 2)
 
 
+def test_accepting_a_day_twice_does_not_end_its_problem_before_it_is_published(bench):
+    partitioned(bench)
+    for n in range(7):
+        deliver(bench, n, who="" if n == 1 else "a")
+    assert run(bench) == (1, 12, 2)
+    assert "Accepted" in bench.dq("accept", "t", f"o_{day(1)}.csv").stdout
+    assert "nothing to accept" in bench.dq("accept", "t", day(1)).stdout
+    assert bench.dq("status").exit_code == 1
+    assert (run(bench), bench.dq("status").exit_code) == ((0, 14, 0), 0)
+
+
 def test_a_held_partition_of_a_table_waits_until_its_cells_change(bench):
     rows = [(n, None if n == 1 else "a", date.fromisoformat(day(n))) for n in range(8)]
     bench.create_table("events", {"id": "integer", "who": "text", "seen": "date"}, rows)
