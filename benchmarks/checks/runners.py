@@ -20,8 +20,11 @@ URL = os.environ.get("FLIGHTS_URL")
 
 
 def dq(file):
+    import duckdb  # noqa: F401  Imports are not timed.
+
     from dq_pipeline.checks.base import CHECKS
     from dq_pipeline.project.project import Project
+    from dq_pipeline.run.builders import checker_of
     from dq_pipeline.run.session import reading
     from dq_pipeline.warehouse.base import WAREHOUSES
 
@@ -37,7 +40,7 @@ def dq(file):
     pipeline["checks"] = [{"row_count": {"fail": {"below": 1}}}]
     target = {"warehouse": {"type": "duckdb", "path": file.name}}
     if URL:
-        import psycopg  # noqa: F401  Imports are not timed.
+        import psycopg  # noqa: F401
 
         target = {"warehouse": {"type": "postgres", "url": URL, "schema": "public"}}
     (file.parent / "watch.yaml").write_text(json.dumps(pipeline))
@@ -45,11 +48,14 @@ def dq(file):
         json.dumps({"pipelines": "watch.yaml", "targets": {"t": target}})
     )
 
+    kinds = {"row_count", *(rule for _, rule, _ in rules)}
+
     def work():
         project = Project.load(file.parent)
         [watch] = project.select([])
-        with reading(project, watch) as runner:
-            _, results = runner.check("raw", watch.checks_by_stage["raw"][1:])
+        checks = [check for check in watch.checks_by_stage["raw"] if check.kind in kinds]
+        with reading(project, watch) as session:
+            results = checker_of(session).check("raw", checks)
         return {result.check: {"pass": True, "fail": False}[result.status] for result in results}
 
     return work

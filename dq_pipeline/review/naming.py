@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from dq_pipeline.checks.tallies import proved_unique
 from dq_pipeline.clean.build import Cleaner
@@ -23,14 +24,24 @@ class RowNamer:
             return self.cleaner.given_rows(among=ids)  # It trims every key of the source.
         return self.cleaner.given_unshared(loads, ids)
 
+    @cached_property
+    def all_keys_differ(self) -> bool:
+        """True only if a check has shown it."""
+        checks = self.pipeline.checks_of_all_rows
+        return bool(self._key) and proved_unique(self.cleaner.store, checks, self._key)
+
+    @cached_property
+    def _key(self) -> list[str]:
+        """The key's clean columns, if equal texts in the source are sure to be equal there."""
+        kinds = self.clean.columns
+        key = [name for part in self.cleaner.naming_key if (name := find_name(part, kinds))]
+        reads_alike = {kinds[name] for name in key} <= {"text", "integer"}
+        return key if reads_alike and not self.cleaner.changes_keys else []
+
     def _have_own_keys(self, rows: Sql) -> bool:
         """True only if no other row of the clean table has the key of one of these."""
-        store, clean = self.cleaner.store, self.clean
-        key = [name for part in self.cleaner.naming_key if (name := find_name(part, clean.columns))]
-        # Only these types read one text alike in every file.
-        if self.cleaner.changes_keys or {clean.columns[n] for n in key} - {"text", "integer"}:
-            return False
-        if not key or proved_unique(store, self.pipeline.checks_of_all_rows, key):
+        store, clean, key = self.cleaner.store, self.clean, self._key
+        if not key or self.all_keys_differ:
             return bool(key)
         own = select({name: column(name) for name in (*key, "_row")}, rows)
         is_empty = any_of(sql("$part IS NULL", part=column(name)) for name in key)

@@ -83,7 +83,7 @@ class RowFinder:
         if not texts:
             return
         clean, wanted_subjects = new or self._clean, {item.subject for item in items}
-        loads = self._namer.loads_of(new) if new else []
+        loads = self.namer.loads_of(new) if new else []
         groups, shown = list(texts), {name: self._shown(name) for name, _ in texts}
         audited = {name: wanted for (name, kind), wanted in texts.items() if kind == CELL}
         parts = [self._audited(audited)] if audited else []
@@ -107,7 +107,7 @@ class RowFinder:
         rows = select(outputs, first)
         left_join(rows, clean.source, "r", sql("r._row = t._row"))
         names = list(dict.fromkeys(name for columns, _ in shown.values() for name in columns))
-        given = self._namer.given(rows, first, loads)
+        given = self.namer.given(rows, first, loads)
         for row, at, text, within in self._read(
             self._clean.over(rows), given, names, _GROUP, _TEXT, _WITHIN
         ):
@@ -132,8 +132,8 @@ class RowFinder:
         rows = {item.within_value: item.rows for item in sent.items if item.row_count}
         if new := [row_id for _, _, row_id, _, _ in listed if row_id not in rows]:
             wanted = table.where(is_in(column("_row"), new))
-            loads = self._namer.current(row_id.partition("-")[0] for row_id in new)
-            given = self._namer.given(wanted.source, wanted.only(["_row"]).source, loads)
+            loads = self.namer.current(row_id.partition("-")[0] for row_id in new)
+            given = self.namer.given(wanted.source, wanted.only(["_row"]).source, loads)
             if built.held:
                 held = self.cleaner.given_rows([*built.held])
                 given = given.over(union_all([given.source, held.source]))
@@ -170,7 +170,7 @@ class RowFinder:
         return CleanBuild.required(self.cleaner.store).table(self.cleaner.store)
 
     @cached_property
-    def _namer(self) -> RowNamer:
+    def namer(self) -> RowNamer:
         return RowNamer(self.pipeline, self.cleaner, self._clean)
 
     @cached_property

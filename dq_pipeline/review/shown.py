@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dq_pipeline.clean.build import Cleaner
 from dq_pipeline.clean.mends import is_exact
 from dq_pipeline.clean.record import CleanBuild, Journal, row_list
 from dq_pipeline.review.items import EXAMPLES, Item, subject_id
+from dq_pipeline.review.naming import RowNamer
 
 
 class Sent(NamedTuple):
@@ -19,8 +19,9 @@ class Sent(NamedTuple):
     """What has changed in the clean table since, if that is known."""
 
 
-def still_standing(cleaner: Cleaner, items: Sequence[Item], position: int, version: int) -> Sent:
+def still_standing(namer: RowNamer, items: Sequence[Item], position: int, version: int) -> Sent:
     """`position` is the source's when the items were sent, and `version` the clean table's."""
+    cleaner = namer.cleaner
     store, clean = cleaner.store, CleanBuild.required(cleaner.store)
     journal, rows = clean.journal(store, version), [row for item in items for row in item.rows]
     outdated = set[str]()
@@ -31,9 +32,9 @@ def still_standing(cleaner: Cleaner, items: Sequence[Item], position: int, versi
         outdated = {row.row_id for row in rows}.intersection(r for b in removed for (r,) in b)
         if cleaner.naming_key:  # The row that shared its key may have gone.
             outdated.update(row.row_id for row in rows if is_exact(row.name))
-    # A key that has come again renames the row.
-    repeated = {row.name for row in rows}.intersection(cleaner.keys_since(position) if rows else ())
-    outdated.update(row.row_id for row in rows if row.name in repeated)
+    if rows and not namer.all_keys_differ:  # A key that has come again renames the row.
+        repeated = {row.name for row in rows}.intersection(cleaner.keys_since(position))
+        outdated.update(row.row_id for row in rows if row.name in repeated)
     return Sent([_without(outdated, item) for item in _unmerged(items)], journal)
 
 

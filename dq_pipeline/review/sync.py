@@ -166,7 +166,7 @@ class ReviewSync:
             then_version, *then = reviews.store.part(name, f"rows of {part}") or [None]
             is_patched = builds and then_version == rows_version and CleanBuild.last(self.store)
             sent = reviews.store.items_of(name, part) if is_patched else []
-        standing = still_standing(self._rows.cleaner, sent, *then) if is_patched else Sent()
+        standing = still_standing(self._rows.namer, sent, *then) if is_patched else Sent()
         visible = [item for item in items(standing) if item.column_name not in hidden]
         columns = list(self._columns()) if builds and (visible or decisions) else []
         update = ItemUpdate(name, part, visible, columns, decisions, self._lapsed())

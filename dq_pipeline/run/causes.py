@@ -112,7 +112,8 @@ class Explainer:
         is_whole = self.checker.pipeline.unit_of(check) == "table"
         reads_all = not (is_whole and 1 <= moved < _GROWTH)
         if isinstance(check, AcceptedValues) and is_shown:
-            cause = cause._replace(values=self._unlisted(check, result, reads_all))
+            earlier = known.values if known and not reads_all else None
+            cause = cause._replace(values=self._unlisted(check, result, earlier))
         kept = known and known._replace(values=cause.values, finding="", kept_at=figure)
         if kept and abs(moved - 1) <= _STEADY:
             return kept
@@ -131,12 +132,12 @@ class Explainer:
             explains=first.explains,
         )
 
-    def _unlisted(self, check: AcceptedValues, result: Result, reads_all: bool) -> str:
-        """The commonest unlisted values: of the latest delivery, if that will do and it has any."""
+    def _unlisted(self, check: AcceptedValues, result: Result, earlier: str | None) -> str:
+        """The commonest unlisted values. Given `earlier` ones, the latest delivery's will do."""
         *_, (whole, _) = contrasts = list(self._contrasts(check, result))
         latest, file = contrasts[0]
-        if file and not reads_all and (values := unlisted_values(check, *latest.now, file)):
-            return values
+        if file and earlier is not None:
+            return unlisted_values(check, *latest.now, file) or earlier
         return unlisted_values(check, *whole.now)
 
     def _contrasts(self, check: Check, result: Result) -> Iterator[tuple[Contrast, str | None]]:

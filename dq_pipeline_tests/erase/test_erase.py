@@ -174,7 +174,7 @@ def test_a_computed_key_is_erased_as_the_source_spells_it(bench):
     bench.run()
     assert "other rows with the key 007, which a repair gave" in bench.dq("erase", "t", "7").output
     said = erase(bench, "007")
-    assert "other rows" not in said and "only `compute` turns into this key" in said
+    assert "Erased 2 rows" in said and "other rows" not in said and "`compute`" not in said
     bench.write("in/b.csv", "id,name\n7,Quillfeather again\n")
     assert bench.run().as_json()["erased"] == 3
     assert tables_with(bench, "Quillfeather") == set()

@@ -179,6 +179,8 @@ def test_the_tables_of_a_partitioned_pipeline_are_indexed(bench):
         ("t", "_row)"),
         ("judged_t", "_row)"),
         ("judged_t", "at)"),
+        ("changes", "row_id)"),
+        ("dq_clean_changes", "row_id)"),
     }
 
 
