@@ -26,7 +26,7 @@ from dq_pipeline.warehouse.sql import (
     cast,
     column,
     is_in,
-    looked_up,
+    searched,
     sql,
 )
 
@@ -62,7 +62,7 @@ def is_row_of(loads: Collection[str]) -> Sql:
 
 def partition_of_row(loads: Mapping[str, Sequence[str]]) -> Sql:
     """SQL for a row's partition key. `loads` lists the load ids of each partition."""
-    return looked_up(load_of_row(), {load: key for key, ids in loads.items() for load in ids})
+    return searched(load_of_row(), {load: key for key, ids in loads.items() for load in ids})
 
 
 def among(rows: Relation) -> Rows:

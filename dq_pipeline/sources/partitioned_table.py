@@ -35,7 +35,7 @@ from dq_pipeline.warehouse.sql import (
     has_key_in,
     is_in,
     left_join,
-    looked_up,
+    searched,
     select,
     sql,
     union_all,
@@ -375,7 +375,7 @@ class PartitionedTable(DeliveredSource, LiveSource):
             known = known.where(is_in(column(_LOAD), copied))
             new = changed.where(has_key_in([ROW_ID], "t", known).not_())
             new_rows = store.warehouse.count(new.source)
-            load = looked_up(column(_PARTITION), loads)
+            load = searched(column(_PARTITION), loads)
             outputs = {name: column(name) for name in columns} | {
                 ROW_ID: concat([load, "-", column(ROW_ID)]),
                 _LOAD: load,

@@ -31,7 +31,7 @@ AS_READ = "as_read"
 """Marks the expression with which a column of someone else's table is read."""
 OF_FLOAT = "of_float"
 """Marks the cast that spells a float for people."""
-_LONGEST_CHAIN = 50
+_LONGEST_CHAIN, _SHORT_LIST = 50, 6
 _SQL_TYPES = {
     "text": "TEXT",
     "integer": "BIGINT",
@@ -214,6 +214,18 @@ def looked_up(text: Sql, answers: Mapping[str, str]) -> Sql:
     """The answer for the text, or NULL if the text is not listed."""
     cases = [exp.If(this=literal(key), true=literal(answer)) for key, answer in answers.items()]
     return exp.Case(this=text.copy(), ifs=cases) if cases else cast(None, "text")
+
+
+def searched(key: Sql, answers: Mapping[str, str]) -> Sql:
+    """`looked_up` by binary search, for ids and dates, which every collation orders alike."""
+    listed = sorted(answers.items())
+    if len(listed) <= _SHORT_LIST:
+        return looked_up(key, answers)
+    below, above = dict(listed[: len(listed) // 2]), dict(listed[len(listed) // 2 :])
+    is_below = exp.LT(this=_operand(key), expression=literal(next(iter(above))))
+    return exp.Case(
+        ifs=[exp.If(this=is_below, true=searched(key, below))], default=searched(key, above)
+    )
 
 
 def null_where(condition: Sql, value: Sql) -> Sql:
