@@ -13,7 +13,6 @@ from dq_pipeline.cli.json_keys import JSON_KEYS
 from dq_pipeline.models.proposals import AI_FILLS
 from dq_pipeline.reference.commands import commands
 from dq_pipeline.reference.markdown import table
-from dq_pipeline.reference.pages import pages
 from dq_pipeline.reference.tables import ADDED_COLUMNS, LEDGERS, ROW_TABLES
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
@@ -31,8 +30,11 @@ columns:
 COLUMNS = ["id", "city", "note", "zip", "state", "phone", "channel"]
 
 
-def test_the_reference_is_current():
-    assert pages() == WRITTEN, "Run `make docs`."
+def test_the_reference_is_current(tmp_path):
+    """In a process of its own, where no other test has declared a check."""
+    subprocess.run([sys.executable, "-m", "dq_pipeline.reference", tmp_path], check=True)
+    fresh = {path.name: path.read_text("utf-8") for path in tmp_path.iterdir()}
+    assert fresh == WRITTEN, "Run `make docs`."
 
 
 def test_no_page_is_written_with_a_name_that_has_no_description():
