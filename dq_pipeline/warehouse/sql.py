@@ -5,7 +5,7 @@ Functions named `dq_*` are spelt by each engine in its own way: see `Warehouse.f
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
@@ -200,13 +200,17 @@ def bucket(value: Sql, starts: Mapping[Any, Any]) -> Sql:
 
     A binary search, which needs no engine's calendar or time zone rules.
     """
-    listed = list(starts.items())
-    if len(listed) == 1:
-        return literal(listed[0][0])
-    below, above = dict(listed[: len(listed) // 2]), dict(listed[len(listed) // 2 :])
-    is_below = exp.LT(this=_operand(value), expression=literal(next(iter(above.values()))))
+    return _bisected(value, [(start, literal(key)) for key, start in starts.items()])
+
+
+def _bisected(value: Sql, branches: Sequence[tuple[Any, Sql]]) -> Sql:
+    """The answer of the last branch whose start the value has reached, or else of the first."""
+    if len(branches) == 1:
+        return branches[0][1]
+    below, above = branches[: len(branches) // 2], branches[len(branches) // 2 :]
+    is_below = exp.LT(this=_operand(value), expression=literal(above[0][0]))
     return exp.Case(
-        ifs=[exp.If(this=is_below, true=bucket(value, below))], default=bucket(value, above)
+        ifs=[exp.If(this=is_below, true=_bisected(value, below))], default=_bisected(value, above)
     )
 
 
@@ -219,13 +223,9 @@ def looked_up(text: Sql, answers: Mapping[str, str]) -> Sql:
 def searched(key: Sql, answers: Mapping[str, str]) -> Sql:
     """`looked_up` by binary search, for ids and dates, which every collation orders alike."""
     listed = sorted(answers.items())
-    if len(listed) <= _SHORT_LIST:
-        return looked_up(key, answers)
-    below, above = dict(listed[: len(listed) // 2]), dict(listed[len(listed) // 2 :])
-    is_below = exp.LT(this=_operand(key), expression=literal(next(iter(above))))
-    return exp.Case(
-        ifs=[exp.If(this=is_below, true=searched(key, below))], default=searched(key, above)
-    )
+    parts = (listed[at : at + _SHORT_LIST] for at in range(0, len(listed), _SHORT_LIST))
+    branches = [(part[0][0], looked_up(key, dict(part))) for part in parts]
+    return _bisected(key, branches) if branches else looked_up(key, {})
 
 
 def null_where(condition: Sql, value: Sql) -> Sql:
